@@ -1,0 +1,111 @@
+"""The geometry gradient: sums of `F = Σ_c left[q,tap,c] right[i,c] ∂Φ/∂v`, for taps without derivatives."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from pcnn_triton_kernels import runtime, tiles
+from pcnn_triton_kernels.arguments import COUNTS, Problem, launch
+from pcnn_triton_kernels.gaussians import bounded, differences, evaluate, load_points, load_shifts, value_rows
+from pcnn_triton_kernels.traversal import EXP2_UNIT, make_probe, own_rows, walk
+
+
+def on_targets(left: Tensor, right: Tensor, problem: Problem, chunk: slice | None) -> Tensor:
+    """`[Q,taps,D+1]`: F summed over the sources, then `F·(y - x)/(σ·width)` likewise."""
+    out = runtime.output((*left.shape[:2], problem.offsets.shape[1] + 1), problem.sigma.dtype, left.device)
+    launch(forces_kernel, problem, chunk, True, tiles.for_forces(left.shape[2], left.dtype), (left, right, out))
+    return out
+
+
+def add_on_sources(left: Tensor, right: Tensor, problem: Problem, chunk: slice | None, total: Tensor) -> None:
+    """Add F, summed over the targets and taps, to the `[N,D]` total."""
+    launch(forces_kernel, problem, chunk, False, tiles.for_forces(left.shape[2], left.dtype), (right, left, total))
+
+
+@triton.jit(do_not_specialize=COUNTS)
+def forces_kernel(
+    row_values_ptr: tl.tensor,
+    column_values_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    rows: tl.tuple,
+    columns: tl.tuple,
+    boxes: tl.tuple,
+    filter: tl.tuple,
+    sigma_stride: tl.tensor,
+    clouds: tl.tensor,
+    first: tl.tensor,
+    last: tl.tensor,
+    reach_squared: tl.tensor,
+    SPEC: tl.constexpr,
+) -> None:
+    owned = own_rows(tl.program_id(0), rows, clouds, first, last, SPEC)
+    _, first_point, last_point, positions, taps, live = owned
+    if first_point <= last_point:
+        probe, scale, unit = make_probe(owned, rows, columns, filter, sigma_stride, first, last, reach_squared, SPEC)
+        scales = tl.zeros((SPEC.rows,), scale.dtype) + (scale if SPEC.rows_are_targets else -scale)
+        out_rows = value_rows(rows, positions, first, SPEC.rows_are_targets, SPEC) * SPEC.row_taps + taps
+        shifts = load_shifts(filter[1], taps, unit, SPEC)
+        row_values = row_values_ptr + out_rows * SPEC.channels
+        points = load_points(rows, positions, SPEC)
+        context = (row_values, column_values_ptr, columns, first, points, scales, taps, shifts, filter[1], unit)
+        # Σ E·z by axis, then Σ E·|z|². Columns are reduced once, after the walk.
+        moments = ()
+        for _index in tl.static_range(SPEC.dims + SPEC.rows_are_targets):
+            moments = moments + (tl.zeros((SPEC.rows, SPEC.columns), scale.dtype),)
+        moments = walk(moments, context, probe, boxes, _add_columns, SPEC)
+
+        out = out_ptr + out_rows * len(moments)
+        dilation = tl.sum(moments[len(moments) - 1], 1)
+        for axis in tl.static_range(SPEC.dims):
+            moment = tl.sum(moments[axis], 1)
+            dilation += moment * shifts[axis]
+            force = moment * (-1 / EXP2_UNIT)
+            if not SPEC.rows_are_targets:
+                force += tl.load(out + axis, live)
+            tl.store(out + axis, force, live)
+        if SPEC.rows_are_targets:
+            tl.store(out + SPEC.dims, dilation * (-1 / (EXP2_UNIT * EXP2_UNIT)), live)
+
+
+@triton.jit
+def _add_columns(
+    moments: tl.tuple, context: tl.tuple, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
+) -> tl.tuple:
+    row_values, column_values_ptr, columns, first, points, scales, row_taps, row_shifts, offsets_ptr, unit = context
+    gaps = differences(points, load_points(columns, positions, SPEC), SPEC)
+    first_values = value_rows(columns, positions, first, not SPEC.rows_are_targets, SPEC) * SPEC.column_taps
+    for tap in range(SPEC.column_taps):
+        column_values = column_values_ptr + (first_values + tap) * SPEC.channels
+        shifts = row_shifts if SPEC.rows_are_targets else load_shifts(offsets_ptr, row_taps + tap, unit, SPEC)
+        energy = _pair_products(row_values, column_values, live, scales.dtype, SPEC)
+        phi, z = evaluate(gaps, scales, shifts, SPEC)
+        energy *= phi
+        updated = ()
+        second = moments[len(moments) - 1]
+        for axis in tl.static_range(SPEC.dims):
+            along = bounded(z[axis])
+            updated = updated + (moments[axis] + energy * along,)
+            second += energy * along * along
+        if SPEC.rows_are_targets:
+            updated = updated + (second,)
+        moments = updated
+    return moments
+
+
+@triton.jit
+def _pair_products(
+    row_values: tl.tensor, column_values: tl.tensor, live: tl.tensor, DTYPE: tl.constexpr, SPEC: tl.constexpr
+) -> tl.tensor:
+    """`Σ_c row_values[r][c] · column_values[k][c]`, and 0 in dead columns."""
+    if SPEC.channels == 1:
+        # The density's gradient comes this way, and must not be rounded to TF32.
+        products = tl.load(row_values).to(DTYPE)[:, None] * tl.load(column_values, live, other=0).to(DTYPE)[None, :]
+    else:
+        products = tl.zeros((SPEC.rows, SPEC.columns), DTYPE)
+        for begin in range(0, SPEC.channels, SPEC.channel_block):
+            channels = begin + tl.arange(0, SPEC.channel_block)
+            exists = channels < SPEC.channels
+            left = tl.load(row_values[:, None] + channels[None, :], exists[None, :], other=0)
+            right = tl.load(column_values[None, :] + channels[:, None], exists[:, None] & live[None, :], other=0)
+            products = tl.dot(left, right, products, input_precision=SPEC.precision, out_dtype=DTYPE)
+    return products

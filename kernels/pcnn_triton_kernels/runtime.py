@@ -1,0 +1,57 @@
+"""What a launch needs to know about Triton and the device."""
+
+import contextlib
+from contextlib import AbstractContextManager
+
+import torch
+import triton
+from torch import Tensor
+
+
+@triton.jit
+def _probe() -> None:
+    pass
+
+
+INTERPRETED = not isinstance(_probe, triton.runtime.JITFunction)
+
+
+def why_unusable(device: torch.device) -> str | None:
+    """Why kernels cannot run on `device`, with the remedy; None if they can."""
+    if INTERPRETED:
+        return None
+    if device.type != "cuda":
+        return (
+            f"the tensors are on {device}. Move them to a GPU, or set TRITON_INTERPRET=1 before Python starts "
+            "to interpret the kernels."
+        )
+    try:
+        with torch.cuda.device(device):
+            _probe[(1,)]()
+    except Exception as error:  # Triton raises several kinds, for a missing compiler, header or driver
+        return (
+            f"Triton could not launch a kernel ({error}). It needs a supported GPU, a C compiler (install gcc, "
+            "or set CC) and Python's headers."
+        )
+    return None
+
+
+def on_device(tensor: Tensor) -> AbstractContextManager[object]:
+    """Triton launches on the current device, whatever its arguments."""
+    return torch.cuda.device(tensor.device) if tensor.is_cuda else contextlib.nullcontext()
+
+
+def output(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A tensor that a kernel will fill."""
+    return torch.empty(shape, dtype=dtype, device=device)
+
+
+def is_amd() -> bool:
+    return not INTERPRETED and triton.runtime.driver.active.get_current_target().backend == "hip"
+
+
+def dot_precision(dtype: torch.dtype) -> str:
+    """float32 products follow torch's own switch for TF32."""
+    if dtype != torch.float32 or is_amd():
+        return "ieee"
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "tf32x3"

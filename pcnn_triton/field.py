@@ -1,0 +1,123 @@
+"""Functions over space that are sums of Gaussians, and the operators that keep them so."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcnn_triton import checks
+from pcnn_triton.cloud import Cloud
+from pcnn_triton.grid import DEFAULT_GRID, Grid
+from pcnn_triton.ops.geometry import Order
+
+
+class Filter(NamedTuple):
+    """Every convolution applied so far, as one."""
+
+    weight: Tensor  # [L,C_in,C_out]
+    offsets: Tensor  # [L,D]
+    width: Tensor  # of the Gaussians after convolving, in units of σ
+    grid: tuple[int, ...]
+
+
+class Field:
+    """A function over space, made by `extend`. Nothing is summed until `restrict` reads it at some points.
+
+    Its value has shape `[C]`, and each `gradient()` appends an axis of length D.
+    """
+
+    def __init__(
+        self,
+        coefficients: Tensor,
+        cloud: Cloud,
+        dtype: torch.dtype,
+        filter: Filter | None = None,
+        components: tuple[tuple[Order, ...], ...] | None = None,
+        axes: int = 0,
+    ) -> None:
+        self.coefficients = coefficients  # [P,C], at least float32
+        self.cloud = cloud
+        self.dtype = dtype  # of the features
+        self.filter = filter
+        # Each of the D**axes components of the value is a sum of derivatives, listed by their orders.
+        self.components = components or (((0,) * cloud.points.shape[-1],),)
+        self.axes = axes
+
+    @property
+    def channels(self) -> int:
+        return self.coefficients.shape[1] if self.filter is None else self.filter.weight.shape[2]
+
+    def convolve(
+        self, weight: Tensor, offsets: Grid | Tensor = DEFAULT_GRID, kernel_scale: float | Tensor = 1.0
+    ) -> "Field":
+        """Convolve with the filter `Σ_l weight[l] G_w(v - σ t_l)`, where `w = kernel_scale·σ`.
+
+        Two Gaussians convolve to a wider one. The integral's constant factor is left to the weights.
+
+        Args:
+            weight: `[L,C_in,C_out]`. Gets gradients.
+            offsets: the t_l in units of σ, as a `Grid` or an `[L,D]` tensor, which gets gradients.
+            kernel_scale: a number, or a scalar tensor, which gets gradients.
+        """
+        like, dims = self.coefficients, self.cloud.points.shape[-1]
+        grid: tuple[int, ...] = ()
+        if isinstance(offsets, Grid):
+            grid, offsets = offsets.shape(dims), offsets.offsets(dims, like.dtype, like.device)
+        else:
+            offsets = check_offsets(offsets, dims, like.device).to(like.dtype)
+        checks.float_tensor("weight", weight, like.device)
+        if weight.ndim != 3 or weight.shape[:2] != (offsets.shape[0], self.channels) or not weight.shape[2]:
+            raise ValueError(
+                f"weight must have shape [L, C_in, C_out] = [{offsets.shape[0]}, {self.channels}, C_out] to match "
+                f"the offsets and features, but got {list(weight.shape)}"
+            )
+        if weight.dtype != self.dtype and (like.dtype == torch.float64 or weight.dtype == torch.float64 or not is_autocast(like)):
+            raise TypeError(f"weight must have the features' dtype, {self.dtype}, but has {weight.dtype}")
+
+        first = self.filter
+        if isinstance(kernel_scale, Tensor):
+            checks.float_tensor("kernel_scale", kernel_scale)
+            if kernel_scale.ndim:
+                raise ValueError(f"kernel_scale must be a scalar, but got {checks.describe(kernel_scale)}")
+            width = (kernel_scale.to(like).square() + (1 if first is None else first.width.square())).sqrt()
+        else:
+            checks.number("kernel_scale", kernel_scale, allow_zero=True)
+            width = like.new_full((), (1 + kernel_scale**2) ** 0.5) if first is None else (first.width.square() + kernel_scale**2).sqrt()
+        if first is not None:
+            weight = (first.weight[:, None].to(weight.dtype) @ weight).flatten(0, 1)
+            offsets, grid = (first.offsets[:, None] + offsets).flatten(0, 1), ()
+        combined = Filter(weight, offsets, width, grid)
+        return Field(self.coefficients, self.cloud, self.dtype, combined, self.components, self.axes)
+
+    def gradient(self) -> "Field":
+        """The derivatives along each axis, in the points' units. Restricts to `[..., C, D]`."""
+        axes = range(self.cloud.points.shape[-1])
+        components = tuple(_raised(terms, axis, 1) for terms in self.components for axis in axes)
+        return Field(self.coefficients, self.cloud, self.dtype, self.filter, components, self.axes + 1)
+
+    def laplacian(self) -> "Field":
+        """The sum of the second derivatives along the axes. Restricts to the shape that this field does."""
+        axes = range(self.cloud.points.shape[-1])
+        components = tuple(
+            tuple(order for axis in axes for order in _raised(terms, axis, 2)) for terms in self.components
+        )
+        return Field(self.coefficients, self.cloud, self.dtype, self.filter, components, self.axes)
+
+    def __repr__(self) -> str:
+        return f"Field(values={[self.channels] + [self.cloud.points.shape[-1]] * self.axes}, on {self.cloud})"
+
+
+def check_offsets(offsets: object, dims: int, device: torch.device | None = None) -> Tensor:
+    if not isinstance(offsets, Tensor):
+        raise TypeError(f"offsets must be a Grid or an [L,D] tensor, but got {checks.describe(offsets)}")
+    if offsets.ndim != 2 or offsets.shape[1] != dims or not offsets.shape[0]:
+        raise ValueError(f"offsets must have shape [L, {dims}] with L above 0, but got {list(offsets.shape)}")
+    return checks.float_tensor("offsets", offsets, device)
+
+
+def is_autocast(tensor: Tensor) -> bool:
+    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
+
+
+def _raised(terms: tuple[Order, ...], axis: int, by: int) -> tuple[Order, ...]:
+    return tuple((*order[:axis], order[axis] + by, *order[axis + 1 :]) for order in terms)

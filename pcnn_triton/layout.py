@@ -1,0 +1,104 @@
+"""The three ways to arrange a batch, reduced to one: packed rows, each with its cloud's number."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcnn_triton import checks
+
+MAX_POINTS = 2**31 - 2**20
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]  # what precedes the coordinates or channels: (N,), (B,N) or (P,)
+    batch: Tensor  # [P]
+    clouds: int
+    is_packed: bool
+
+    @property
+    def size(self) -> int:
+        """Points per cloud, or 0 if the batch is packed."""
+        return 0 if self.is_packed else self.shape[-1]
+
+    def describe(self) -> str:
+        if self.is_packed:
+            return f"a packed batch of {self.clouds} clouds"
+        return "a single cloud" if len(self.shape) == 1 else f"a dense batch of {self.clouds} clouds"
+
+    def pack(self, values: Tensor) -> Tensor:
+        return values.flatten(0, len(self.shape) - 1)
+
+    def unpack(self, rows: Tensor) -> Tensor:
+        return rows if len(self.shape) == 1 else rows.unflatten(0, self.shape)
+
+    def counts(self) -> Tensor:
+        """`[B]`: how many points each cloud has."""
+        if not self.is_packed:
+            return self.batch.new_full((self.clouds,), self.size)
+        return self.batch.new_zeros(self.clouds).index_add(0, self.batch, torch.ones_like(self.batch))
+
+
+def dense_layout(shape: tuple[int, ...], device: torch.device) -> Layout:
+    clouds = shape[0] if len(shape) == 2 else 1
+    return Layout(shape, torch.arange(clouds, device=device).repeat_interleave(shape[-1]), clouds, False)
+
+
+def read_layout(
+    points: Tensor,
+    batch: Tensor | None = None,
+    ptr: Tensor | None = None,
+    batch_size: int | None = None,
+    check: bool = True,
+    name: str = "points",
+) -> Layout:
+    """Validate how points are batched. Unchecked values are clamped, so that no index is ever out of range."""
+    checks.float_tensor(name, points)
+    if points.ndim not in (2, 3) or points.shape[-1] not in (2, 3):
+        raise ValueError(f"{name} must have shape [N,D] or [B,N,D] with D = 2 or 3, but got {list(points.shape)}")
+    check = check and checks.can_read(points)
+    if not torch.compiler.is_compiling() and (count := points.numel() // points.shape[-1]) > MAX_POINTS:
+        raise ValueError(f"{name} holds {count:,} points, and the limit is {MAX_POINTS:,}")
+    if batch_size is not None:
+        checks.whole_number("batch_size", batch_size, least=0)
+    prefix = "" if name == "points" else f"{name}_"
+
+    if batch is None and ptr is None:
+        layout = dense_layout(tuple(points.shape[:-1]), points.device)
+    elif points.ndim != 2:
+        raise ValueError(f"with {prefix}batch or {prefix}ptr, {name} must have shape [P,D], but got {list(points.shape)}")
+    else:
+        layout = _packed_layout(points, batch, ptr, batch_size, check, prefix)
+    if batch_size is not None and batch_size != layout.clouds:
+        raise ValueError(f"{name} must hold {batch_size} clouds, but got {layout.describe()}")
+    return layout
+
+
+def _packed_layout(
+    points: Tensor, batch: Tensor | None, ptr: Tensor | None, clouds: int | None, check: bool, prefix: str
+) -> Layout:
+    count = points.shape[0]
+    if batch is not None:
+        batch = checks.index_vector(f"{prefix}batch", batch, points.device)
+        if batch.shape[0] != count:
+            raise ValueError(f"{prefix}batch must have one entry per point, {count}, but has {batch.shape[0]}")
+    if ptr is not None:
+        ptr = checks.index_vector(f"{prefix}ptr", ptr, points.device).contiguous()
+        if ptr.shape[0] == 0 or check and bool((ptr[0] != 0) | (ptr[-1] != count) | (ptr.diff() < 0).any()):
+            raise ValueError(f"{prefix}ptr must rise from 0 to the number of points, {count}, but got {ptr}")
+        clouds = ptr.shape[0] - 1
+        implied = torch.searchsorted(ptr, torch.arange(count, device=ptr.device), right=True) - 1
+        if check and batch is not None and not torch.equal(batch, implied):
+            raise ValueError(f"{prefix}batch and {prefix}ptr describe different batches; pass only one")
+        return Layout((count,), implied.clamp(0, clouds - 1), clouds, True)
+
+    assert batch is not None
+    if clouds is None and not checks.can_read(batch):
+        raise ValueError("compiled or captured code cannot count the clouds in batch: pass ptr or batch_size too")
+    if clouds is None or check:
+        least, most = torch.stack(batch.aminmax()).tolist() if count else (0, -1)
+        clouds = most + 1 if clouds is None else clouds
+        if least < 0 or most >= clouds:
+            expected = "at least 0" if least < 0 else f"below the number of clouds, {clouds}"
+            raise ValueError(f"{prefix}batch must be {expected}, but holds {least if least < 0 else most}")
+    return Layout((count,), batch.clamp(0, clouds - 1), clouds, True)

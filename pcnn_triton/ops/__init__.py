@@ -1,0 +1,1 @@
+"""Custom ops and their autograd, written once for the sparse backends."""

@@ -1,0 +1,183 @@
+"""The Gaussian sum, its transpose, and their derivatives to any order.
+
+Both are halves of the form `Σ left[q,tap,c] Φ[q,tap,i] right[i,c]`. A derivative of Φ is another Φ with a
+higher order, so the backward pass of each op is made of the same ops.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pcnn_triton.backends.interface import Forces, RowValues
+from pcnn_triton.ops.geometry import (
+    DIFFERENTIABLE,
+    Geometry,
+    Order,
+    operator,
+    register_fake,
+    restore,
+    save,
+    with_constants,
+)
+from pcnn_triton.ops.rows import assemble, spread_over_taps, take
+from pcnn_triton.ops.segments import segment_sum, select_rows
+
+
+def gather(values: Tensor, geometry: Geometry) -> Tensor:
+    """`[N,C] → [Q,taps,C]`: `Σ_i Φ[q,tap,i] values[i,c]`."""
+    return _gather(values, *geometry.flatten())
+
+
+def scatter(values: Tensor, geometry: Geometry) -> Tensor:
+    """`[Q,taps,C] → [N,C]`: `Σ_q Σ_tap Φ[q,tap,i] values[q,tap,c]`."""
+    return _scatter(values, *geometry.flatten())
+
+
+def attach_gradient(sums: Tensor, geometry: Geometry) -> Tensor:
+    """Give `gather(ones, geometry)`, computed earlier and detached, its gradient to the geometry."""
+    return _attach(sums, *geometry.flatten())
+
+
+def geometry_gradients(
+    left: Tensor, weight: Tensor | None, right: Tensor, geometry: Geometry, needed: Sequence[bool]
+) -> list[Tensor | None]:
+    """The form's gradients to targets, sources, σ, offsets and width, where `needed`.
+
+    With a `[L,C,M]` weight, `left` is `[Q,M]` and stands for `Σ_m left[q,m] weight[l,c,m]`.
+    """
+    if not any(needed):
+        return [None] * DIFFERENTIABLE
+    wanted = (needed[0] or any(needed[2:]), needed[1])
+    if torch.is_grad_enabled() or geometry.has_derivatives:
+        left = left if weight is None else torch.einsum("qm,lcm->qlc", left, weight)
+        forces = _forces_from_sums(left.to(geometry.sigma.dtype), right.to(geometry.sigma.dtype), geometry, wanted)
+    else:
+        forces = Forces(*_forces(left, weight, right, *wanted, *geometry.flatten()))
+
+    sigma, offsets, width = geometry.sigma, geometry.offsets, geometry.width
+    target_cloud, source_cloud = (
+        torch.empty_like(side.cloud).scatter_(0, side.order, side.cloud)
+        for side in (geometry.target_tiling, geometry.source_tiling)
+    )
+    scale = (sigma * width).reciprocal()[:, None]
+    gradients = (
+        lambda: (forces.targets * select_rows(scale, target_cloud)).to(geometry.targets.dtype),
+        lambda: (forces.sources * select_rows(-scale, source_cloud)).to(geometry.sources.dtype),
+        lambda: -segment_sum(forces.dilation, target_cloud, sigma.shape[0]) / sigma,
+        lambda: -forces.offsets / width,
+        lambda: ((forces.offsets * offsets).sum() / width - forces.dilation.sum()) / width,
+    )
+    return [gradient() if need else None for gradient, need in zip(gradients, needed, strict=True)]
+
+
+def _forces_from_sums(left: Tensor, right: Tensor, geometry: Geometry, wanted: tuple[bool, bool]) -> Forces:
+    """What the fused op computes, from sums with higher orders. Slower, but itself differentiable."""
+    offsets, orders = geometry.offsets, geometry.orders
+    axes = range(offsets.shape[1])
+
+    def raised(axis: int, by: int) -> Geometry:
+        def bump(order: Order) -> Order:
+            return tuple(degree + by * (index == axis) for index, degree in enumerate(order))
+
+        return geometry._replace(orders=tuple(map(bump, orders)))
+
+    def form(of: Geometry) -> Tensor:
+        return (left * gather(right, of)).sum(2).unflatten(1, (offsets.shape[0], len(orders)))
+
+    on_sources = torch.zeros_like(geometry.sources, dtype=left.dtype)
+    if wanted[1]:
+        on_sources = torch.stack([(right * scatter(left, raised(axis, 1))).sum(1) for axis in axes], 1)
+    if not wanted[0]:
+        nothing = torch.zeros_like(geometry.targets, dtype=left.dtype)
+        return Forces(nothing, nothing[:, 0], torch.zeros_like(offsets), on_sources)
+
+    force = torch.stack([form(raised(axis, 1)).sum(2) for axis in axes], 2)
+    # v·∂h/∂v = -∇²h - (D + |α|)·h for h = ∂^α exp(-|v|²/2).
+    plain = form(geometry)
+    dilation = (force * offsets).sum((1, 2)) / geometry.width
+    for axis in axes:
+        dilation = dilation - form(raised(axis, 2)).sum((1, 2))
+    for index, order in enumerate(orders):
+        dilation = dilation - (len(axes) + sum(order)) * plain[:, :, index].sum(1)
+    return Forces(force.sum(1), dilation, force.sum(0), on_sources)
+
+
+@operator("gather", "Tensor values", "Tensor")
+def _gather(values: Tensor, geometry: Geometry) -> Tensor:
+    blocks = geometry.pairs().gather(values, geometry.block_rows(values))
+    return assemble(blocks, (len(geometry.targets), geometry.taps, values.shape[1]), values)
+
+
+@operator("scatter", "Tensor values", "Tensor")
+def _scatter(values: Tensor, geometry: Geometry) -> Tensor:
+    return geometry.pairs().scatter(lambda rows: take(values, rows), values, geometry.block_rows(values))
+
+
+@operator("attach_gradient", "Tensor sums", "Tensor")
+def _attach(sums: Tensor, geometry: Geometry) -> Tensor:
+    return sums.clone()
+
+
+@operator(
+    "forces",
+    "Tensor left, Tensor? weight, Tensor right, bool on_targets, bool on_sources",
+    "(Tensor, Tensor, Tensor, Tensor)",
+)
+def _forces(
+    left: Tensor, weight: Tensor | None, right: Tensor, on_targets: bool, on_sources: bool, geometry: Geometry
+) -> tuple[Tensor, ...]:
+    values: RowValues = (lambda rows: take(left, rows)) if weight is None else spread_over_taps(left, weight)
+    pairs = geometry.pairs(extra_order=1)
+    forces = pairs.forces(values, right, geometry.block_rows(right, weight), (on_targets, on_sources))
+    return tuple(force.clone(memory_format=torch.contiguous_format) for force in forces)
+
+
+@register_fake(_gather)
+def _(values: Tensor, geometry: Geometry) -> Tensor:
+    return values.new_empty(geometry.targets.shape[0], geometry.taps, values.shape[1])
+
+
+@register_fake(_scatter)
+def _(values: Tensor, geometry: Geometry) -> Tensor:
+    return values.new_empty(geometry.sources.shape[0], values.shape[2])
+
+
+@register_fake(_attach)
+def _(sums: Tensor, geometry: Geometry) -> Tensor:
+    return torch.empty_like(sums)
+
+
+@register_fake(_forces)
+def _(*arguments: Any) -> tuple[Tensor, ...]:
+    geometry = arguments[-1]
+    shapes = geometry.targets.shape, geometry.targets.shape[:1], geometry.offsets.shape, geometry.sources.shape
+    return tuple(geometry.sigma.new_empty(shape) for shape in shapes)
+
+
+def _save_values(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    save(ctx, inputs, inputs[0])
+
+
+def _gather_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (values,), geometry, needed = restore(ctx)
+    grad_values = scatter(grad, geometry) if ctx.needs_input_grad[0] else None
+    return grad_values, *with_constants(geometry_gradients(grad, None, values, geometry, needed))
+
+
+def _scatter_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    (values,), geometry, needed = restore(ctx)
+    grad_values = gather(grad, geometry) if ctx.needs_input_grad[0] else None
+    return grad_values, *with_constants(geometry_gradients(values, None, grad, geometry, needed))
+
+
+def _attach_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    _, geometry, needed = restore(ctx)
+    ones = grad.new_ones(geometry.sources.shape[0], 1)
+    return None, *with_constants(geometry_gradients(grad, None, ones, geometry, needed))
+
+
+_gather.register_autograd(_gather_backward, setup_context=_save_values)
+_scatter.register_autograd(_scatter_backward, setup_context=_save_values)
+_attach.register_autograd(_attach_backward, setup_context=lambda ctx, inputs, output: save(ctx, inputs))

@@ -1,0 +1,109 @@
+"""The dense formula in plain torch: the oracle for the sparse backends, differentiable to any order."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from pcnn_triton.backends.tiling import Tiling
+from pcnn_triton.hermite import derivative_factor
+
+if TYPE_CHECKING:
+    from pcnn_triton.ops.geometry import Geometry
+
+MAX_GAUSSIANS = 1 << 27
+
+
+def gaussians(
+    y: Tensor, x: Tensor, sigma: Tensor, offsets: Tensor, width: Tensor, orders: Sequence[Sequence[int]]
+) -> Tensor:
+    """`Φ[b,q,tap,i] = ∂^α exp(-|v|²/2)` at `v = ((y[b,q] - x[b,i])/σ[b] - t)/width`."""
+    differences = (y[:, :, None, None] - x[:, None, None]).to(sigma.dtype)
+    v = (differences / sigma.view(-1, 1, 1, 1, 1) - offsets[:, None]) / width
+    phi = torch.exp(-v.square().sum(-1) / 2)
+    return torch.stack([phi * derivative_factor(v.movedim(-1, 0), order) for order in orders], 3).flatten(2, 3)
+
+
+def gaussian_matrix(points: Tensor, real: Tensor, sigma: Tensor) -> Tensor:
+    """`A[b,i,j] = G_σ(x_i - x_j)`, and 0 where either is padding."""
+    dims = points.shape[2]
+    phi = gaussians(points, points, sigma, sigma.new_zeros(1, dims), sigma.new_ones(()), [(0,) * dims])
+    return phi[:, :, 0] * (real[:, :, None] & real[:, None, :])
+
+
+def gather(values: Tensor, geometry: "Geometry") -> Tensor:
+    """`[N,C] → [Q,taps,C]`."""
+    targets, sources = _Padding(geometry.target_tiling), _Padding(geometry.source_tiling)
+    _refuse_if_large(targets.real.numel() * geometry.taps * sources.real.shape[1])
+    y, x = targets.pad(geometry.targets), sources.pad(geometry.sources)
+    phi = gaussians(y, x, geometry.sigma, geometry.offsets, geometry.width, geometry.orders)
+    sums = torch.einsum("bqti,bic->bqtc", phi, sources.pad(values).to(phi.dtype))
+    return targets.unpad(sums).to(values.dtype)
+
+
+def convolve(values: Tensor, weight: Tensor, geometry: "Geometry") -> Tensor:
+    """`[N,C_in] → [Q,C_out]`."""
+    return torch.einsum("qlc,lcm->qm", gather(values, geometry), weight)
+
+
+def ridge_fit(features: Tensor, ridge: float, geometry: "Geometry") -> Tensor:
+    """The a in `(AᵀA + λI) a = Aᵀf`."""
+    layout = _Padding(geometry.source_tiling)
+    size = layout.real.shape[1]
+    _refuse_if_large(layout.real.numel() * size)
+    matrix = gaussian_matrix(layout.pad(geometry.sources), layout.real, geometry.sigma.double())
+    normal = matrix.mT @ matrix + ridge * torch.eye(size, dtype=matrix.dtype, device=matrix.device)
+    return layout.unpad(torch.linalg.solve(normal, matrix.mT @ layout.pad(features).double())).to(features.dtype)
+
+
+def farthest_points(
+    tiling: Tiling, rank: Tensor, start: Tensor, ptr: Tensor, total: int, cells: bool
+) -> tuple[Tensor, Tensor]:
+    """See `backends.interface.Backend`."""
+    layout = _Padding(tiling)
+    counts = ptr.diff()
+    steps = int(counts.max())
+    _refuse_if_large(layout.real.numel() * steps)
+    # In rank order, the first of several equal values is the one that wins the tie.
+    positions = layout.positions.gather(1, rank[layout.positions].where(layout.real, len(rank)).argsort(1))
+    points = tiling.coords[:, positions]
+    distances = points.new_full((*positions.shape, steps), torch.inf)
+    nearest = torch.where(layout.real, torch.inf, -1).to(points.dtype)
+    chosen = [(positions == start[:, None]).byte().argmax(1, keepdim=True)]
+    for step in range(steps):
+        gaps = (points - points.gather(2, chosen[step].expand(len(points), -1, 1))).square()
+        distance = sum(gaps[1:], gaps[0]).scatter(1, chosen[step], -1)
+        distances[..., step] = distance.where((step < counts)[:, None], torch.inf)
+        nearest = torch.minimum(nearest, distance)
+        chosen.append(nearest.argmax(1, keepdim=True))
+    centres = torch.cat(chosen[:steps], 1)
+    is_nearest = distances == distances.amin(2, keepdim=True)
+    owner = centres[:, None].where(is_nearest, positions.shape[1] - 1).amin(2)
+    owners = torch.empty_like(rank).index_put_((positions[layout.real],), positions.gather(1, owner)[layout.real])
+    return positions.gather(1, centres)[torch.arange(steps, device=ptr.device) < counts[:, None]], owners
+
+
+class _Padding:
+    """Packed rows as a dense `[B, largest cloud]` batch, padded with zeros."""
+
+    def __init__(self, tiling: Tiling) -> None:
+        counts = tiling.ptr.diff()
+        steps = torch.arange(int(counts.max()) if len(counts) else 0, device=counts.device)
+        self.real = steps < counts[:, None]
+        self.positions = (tiling.ptr[:-1, None] + steps).where(self.real, 0)
+        self._order = tiling.order
+
+    def pad(self, rows: Tensor) -> Tensor:
+        return rows[self._order[self.positions]].where(self.real[..., None], 0)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        return padded[self.real][self._order.argsort()]
+
+
+def _refuse_if_large(entries: int) -> None:
+    if entries > MAX_GAUSSIANS:
+        raise ValueError(
+            f'backend="reference" is dense: this call needs a table of {entries:,} entries, and its limit is '
+            f'{MAX_GAUSSIANS:,}. Use backend="auto", or fewer points.'
+        )
