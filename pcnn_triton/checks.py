@@ -61,3 +61,17 @@ def can_read(tensor: Tensor) -> bool:
     if torch.compiler.is_compiling() or tensor.is_meta:
         return False
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def is_certain(condition: bool) -> bool:
+    """A condition on sizes, or False if it is open while tracing. Asking adds no guard to a compiled graph."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
+
+    return statically_known_true(condition)
+
+
+def finite_points(name: str, points: Tensor) -> None:
+    is_bad = ~points.isfinite().all(-1)
+    if is_bad.any():
+        index = is_bad.nonzero()[0].tolist()
+        raise ValueError(f"{name} must be finite, but {name}{index} is {points[tuple(index)].tolist()}")

@@ -198,20 +198,25 @@ def _check_values(name: str, points: Tensor, sigma: Tensor, layout: Layout) -> N
     """Everything comes back from the device in one transfer."""
     if not points.numel():
         return
-    magnitudes = points.abs().amax(1).to(sigma.dtype)
-    in_sigmas = magnitudes / (sigma[layout.batch] if sigma.ndim else sigma)
-    # The median, because a few far outliers have no neighbours to be confused with.
-    largest, typical, least, most = torch.stack([magnitudes.max(), in_sigmas.median(), *sigma.aminmax()]).tolist()
-    if not largest < torch.inf:
-        row = int((~magnitudes.isfinite()).nonzero()[0])
-        index = list(divmod(row, layout.size)) if len(layout.shape) == 2 else [row]
-        raise ValueError(f"{name} must be finite, but {name}{index} is {points[row].tolist()}")
+    figures = [points.abs().max().to(sigma.dtype), rounding_in_sigmas(points, sigma, layout), *sigma.aminmax()]
+    farthest, step, least, most = torch.stack(figures).tolist()
+    if not farthest < torch.inf:
+        checks.finite_points(name, layout.unpack(points))
     if not 0 < least <= most < torch.inf:
         raise ValueError(f"sigma must be finite and above 0, but got {most if least > 0 else least}")
-    step = typical * torch.finfo(points.dtype).eps
-    if step > _COARSE_ROUNDING and points.dtype != torch.float64:
+    warn_if_coarse(name, points.dtype, step)
+
+
+def rounding_in_sigmas(points: Tensor, sigma: Tensor, layout: Layout) -> Tensor:
+    """The step between neighbouring floats at the median point: a few far outliers do no harm."""
+    in_sigmas = points.abs().amax(1).to(sigma.dtype) / (sigma[layout.batch] if sigma.ndim else sigma)
+    return in_sigmas[:: len(in_sigmas) // 1024 + 1].median() * torch.finfo(points.dtype).eps
+
+
+def warn_if_coarse(name: str, dtype: torch.dtype, step: float) -> None:
+    if step > _COARSE_ROUNDING and dtype != torch.float64:
         warnings.warn(
-            f"{name} are {str(points.dtype).removeprefix('torch.')} and so far from the origin that their "
-            f"rounding step is about {step:.2g} times sigma. Keep them in float64, or centre them before narrowing.",
-            stacklevel=4,
+            f"{name} are {str(dtype).removeprefix('torch.')} and so far from the origin that their rounding step "
+            f"is about {step:.2g} times sigma. Keep them in float64, or centre them before narrowing.",
+            stacklevel=5,
         )

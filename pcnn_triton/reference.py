@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from pcnn_triton.backends.interface import Sampling
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton.hermite import derivative_factor
 
@@ -57,31 +58,23 @@ def ridge_fit(features: Tensor, ridge: float, geometry: "Geometry") -> Tensor:
     return layout.unpad(torch.linalg.solve(normal, matrix.mT @ layout.pad(features).double())).to(features.dtype)
 
 
-def farthest_points(
-    tiling: Tiling, rank: Tensor, start: Tensor, ptr: Tensor, total: int, cells: bool
-) -> tuple[Tensor, Tensor]:
+def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
     """See `backends.interface.Backend`."""
-    layout = _Padding(tiling)
-    counts = ptr.diff()
+    layout, counts = _Padding(job.tiling), job.out_ptr.diff()
     steps = int(counts.max())
     _refuse_if_large(layout.real.numel() * steps)
-    # In rank order, the first of several equal values is the one that wins the tie.
-    positions = layout.positions.gather(1, rank[layout.positions].where(layout.real, len(rank)).argsort(1))
-    points = tiling.coords[:, positions]
-    distances = points.new_full((*positions.shape, steps), torch.inf)
-    nearest = torch.where(layout.real, torch.inf, -1).to(points.dtype)
-    chosen = [(positions == start[:, None]).byte().argmax(1, keepdim=True)]
+    points, first = job.coords[:, layout.positions], job.tiling.ptr[:-1, None]
+    nearest = torch.where(layout.real, torch.inf, -2).to(points.dtype)
+    cells = torch.zeros_like(layout.positions)
+    centres = [(job.start[:, None] - first).clamp(0, job.largest - 1)]
     for step in range(steps):
-        gaps = (points - points.gather(2, chosen[step].expand(len(points), -1, 1))).square()
-        distance = sum(gaps[1:], gaps[0]).scatter(1, chosen[step], -1)
-        distances[..., step] = distance.where((step < counts)[:, None], torch.inf)
-        nearest = torch.minimum(nearest, distance)
-        chosen.append(nearest.argmax(1, keepdim=True))
-    centres = torch.cat(chosen[:steps], 1)
-    is_nearest = distances == distances.amin(2, keepdim=True)
-    owner = centres[:, None].where(is_nearest, positions.shape[1] - 1).amin(2)
-    owners = torch.empty_like(rank).index_put_((positions[layout.real],), positions.gather(1, owner)[layout.real])
-    return positions.gather(1, centres)[torch.arange(steps, device=ptr.device) < counts[:, None]], owners
+        squares = (points - points.gather(2, centres[step].expand(len(points), -1, 1))).square()
+        distance = sum(squares[1:], squares[0]).scatter(1, centres[step], -1)
+        joins = (distance < nearest) & (step < counts[:, None])
+        nearest, cells = distance.where(joins, nearest), cells.masked_fill(joins, step)
+        centres.append(nearest.argmax(1, keepdim=True))
+    is_wanted = torch.arange(steps, device=counts.device) < counts[:, None]
+    return (torch.cat(centres[:steps], 1) + first)[is_wanted], (cells + job.out_ptr[:-1, None])[layout.real]
 
 
 class _Padding:

@@ -1,11 +1,13 @@
 """What the Gaussian kernels are given: run-time tensors, and the compile-time shape of the job."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
 import torch
 import triton
+import triton.language as tl
 from torch import Tensor
 
 from pcnn_triton_kernels import runtime
@@ -40,7 +42,7 @@ class Problem(NamedTuple):
         return len(self.offsets) * len(self.orders)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Spec:
     """Each distinct value compiles once, so no point count may appear here."""
 
@@ -65,6 +67,16 @@ class Spec:
     offset_block: int
 
 
+@functools.cache
+def _spec(**fields: Any) -> Spec:
+    """One object for each set of values, so that Triton's cache can look it up by identity."""
+
+    def constant(value: Any) -> Any:
+        return tuple(map(constant, value)) if isinstance(value, tuple) else tl.constexpr(value)
+
+    return Spec(**{name: constant(value) for name, value in fields.items()})
+
+
 def launch(
     kernel: Any,
     problem: Problem,
@@ -82,7 +94,7 @@ def launch(
     row_taps = row_taps or (problem.taps if rows_are_targets else 1)
     channels, clouds = tensors[0].shape[-1], len(problem.sigma)
     grid = problem.grid or (1,) * problem.offsets.shape[1]
-    spec = Spec(
+    spec = _spec(
         dims=problem.offsets.shape[1],
         offsets=len(problem.offsets),
         grid=grid,
@@ -124,6 +136,7 @@ def launch(
             num_warps=tile.warps,
             num_stages=1,
             enable_fp_fusion=True,
+            **({"maxnreg": tile.registers} if tile.registers else {}),
         )
 
 

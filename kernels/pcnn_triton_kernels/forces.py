@@ -6,20 +6,20 @@ from torch import Tensor
 
 from pcnn_triton_kernels import runtime, tiles
 from pcnn_triton_kernels.arguments import COUNTS, Problem, launch
-from pcnn_triton_kernels.gaussians import bounded, differences, evaluate, load_points, load_shifts, value_rows
+from pcnn_triton_kernels.gaussians import bounded, differences, evaluate, load_points, load_scales, load_shifts, value_rows
 from pcnn_triton_kernels.traversal import EXP2_UNIT, make_probe, own_rows, walk
 
 
 def on_targets(left: Tensor, right: Tensor, problem: Problem, chunk: slice | None) -> Tensor:
     """`[Q,taps,D+1]`: F summed over the sources, then `F·(y - x)/(σ·width)` likewise."""
     out = runtime.output((*left.shape[:2], problem.offsets.shape[1] + 1), problem.sigma.dtype, left.device)
-    launch(forces_kernel, problem, chunk, True, tiles.for_forces(left.shape[2], left.dtype), (left, right, out))
+    launch(forces_kernel, problem, chunk, True, tiles.for_forces(left), (left, right, out))
     return out
 
 
 def add_on_sources(left: Tensor, right: Tensor, problem: Problem, chunk: slice | None, total: Tensor) -> None:
     """Add F, summed over the targets and taps, to the `[N,D]` total."""
-    launch(forces_kernel, problem, chunk, False, tiles.for_forces(left.shape[2], left.dtype), (right, left, total))
+    launch(forces_kernel, problem, chunk, False, tiles.for_forces(left), (right, left, total))
 
 
 @triton.jit(do_not_specialize=COUNTS)
@@ -39,11 +39,11 @@ def forces_kernel(
     SPEC: tl.constexpr,
 ) -> None:
     owned = own_rows(tl.program_id(0), rows, clouds, first, last, SPEC)
-    _, first_point, last_point, positions, taps, live = owned
+    cloud, first_point, last_point, positions, taps, live = owned
     if first_point <= last_point:
-        probe, scale, unit = make_probe(owned, rows, columns, filter, sigma_stride, first, last, reach_squared, SPEC)
-        scales = tl.zeros((SPEC.rows,), scale.dtype) + (scale if SPEC.rows_are_targets else -scale)
-        out_rows = value_rows(rows, positions, first, SPEC.rows_are_targets, SPEC) * SPEC.row_taps + taps
+        probe, scale, _unit = make_probe(owned, rows, columns, filter, sigma_stride, first, last, reach_squared, SPEC)
+        scales, unit = load_scales(filter, cloud * sigma_stride, SPEC)
+        out_rows = value_rows(rows, positions, live, first, SPEC.rows_are_targets, SPEC) * SPEC.row_taps + taps
         shifts = load_shifts(filter[1], taps, unit, SPEC)
         row_values = row_values_ptr + out_rows * SPEC.channels
         points = load_points(rows, positions, SPEC)
@@ -73,7 +73,7 @@ def _add_columns(
 ) -> tl.tuple:
     row_values, column_values_ptr, columns, first, points, scales, row_taps, row_shifts, offsets_ptr, unit = context
     gaps = differences(points, load_points(columns, positions, SPEC), SPEC)
-    first_values = value_rows(columns, positions, first, not SPEC.rows_are_targets, SPEC) * SPEC.column_taps
+    first_values = value_rows(columns, positions, live, first, not SPEC.rows_are_targets, SPEC) * SPEC.column_taps
     for tap in range(SPEC.column_taps):
         column_values = column_values_ptr + (first_values + tap) * SPEC.channels
         shifts = row_shifts if SPEC.rows_are_targets else load_shifts(offsets_ptr, row_taps + tap, unit, SPEC)

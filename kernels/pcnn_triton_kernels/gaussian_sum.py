@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pcnn_triton_kernels import narrow_sum, runtime, tiles
 from pcnn_triton_kernels.arguments import COUNTS, Problem, launch
-from pcnn_triton_kernels.gaussians import differences, differentiate, evaluate, load_points, load_shifts, value_rows
+from pcnn_triton_kernels.gaussians import differences, differentiate, evaluate, load_points, load_scales, load_shifts, value_rows
 from pcnn_triton_kernels.traversal import make_probe, own_rows, walk
 
 
@@ -17,7 +17,7 @@ def gather(values: Tensor, problem: Problem, chunk: slice | None = None) -> Tens
     if narrow_sum.applies(problem, values):
         launch(narrow_sum.narrow_sum_kernel, problem, chunk, True, tiles.for_narrow_sum(), (values, out), row_taps=1)
     else:
-        tile = tiles.for_sum(values.shape[1], values.dtype, problem.taps)
+        tile = tiles.for_sum(problem, values, rows_are_targets=True)
         launch(sum_kernel, problem, chunk, True, tile, (values, out), splits_channels=True)
     return out
 
@@ -26,7 +26,7 @@ def scatter(values: Tensor, problem: Problem, chunk: slice | None = None, total:
     """`[Q,taps,C] → [N,C]`. A chunk of targets adds to `total`: each program owns its rows, so no atomics."""
     if total is None:
         total = runtime.output((len(problem.sources.order), values.shape[2]), values.dtype, values.device)
-    tile = tiles.for_sum(values.shape[2], values.dtype, 1)
+    tile = tiles.for_sum(problem, values, rows_are_targets=False)
     launch(sum_kernel, problem, chunk, False, tile, (values, total), splits_channels=True)
     return total
 
@@ -49,17 +49,17 @@ def sum_kernel(
     CHANNEL_BLOCKS: tl.constexpr = (SPEC.channels + SPEC.channel_block - 1) // SPEC.channel_block
     channels = tl.program_id(0) % CHANNEL_BLOCKS * SPEC.channel_block + tl.arange(0, SPEC.channel_block)
     owned = own_rows(tl.program_id(0) // CHANNEL_BLOCKS, rows, clouds, first, last, SPEC)
-    _, first_point, last_point, positions, taps, live = owned
+    cloud, first_point, last_point, positions, taps, live = owned
     if first_point <= last_point:
-        probe, scale, unit = make_probe(owned, rows, columns, filter, sigma_stride, first, last, reach_squared, SPEC)
-        scales = tl.zeros((SPEC.rows,), scale.dtype) + (scale if SPEC.rows_are_targets else -scale)
+        probe, scale, _unit = make_probe(owned, rows, columns, filter, sigma_stride, first, last, reach_squared, SPEC)
+        scales, unit = load_scales(filter, cloud * sigma_stride, SPEC)
         points = load_points(rows, positions, SPEC)
         shifts = load_shifts(filter[1], taps, unit, SPEC)
         context = (values_ptr, channels, columns, first, points, scales, taps, shifts, filter[1], unit)
         total = tl.zeros((SPEC.rows, SPEC.channel_block), scale.dtype)
         total = walk(total, context, probe, boxes, _add_columns, SPEC)
 
-        out_rows = value_rows(rows, positions, first, SPEC.rows_are_targets, SPEC) * SPEC.row_taps + taps
+        out_rows = value_rows(rows, positions, live, first, SPEC.rows_are_targets, SPEC) * SPEC.row_taps + taps
         out = out_ptr + out_rows[:, None] * SPEC.channels + channels[None, :]
         mask = live[:, None] & (channels < SPEC.channels)[None, :]
         if SPEC.is_chunk and not SPEC.rows_are_targets:
@@ -73,7 +73,7 @@ def _add_columns(
 ) -> tl.tensor:
     values_ptr, channels, columns, first, points, scales, row_taps, row_shifts, offsets_ptr, unit = context
     gaps = differences(points, load_points(columns, positions, SPEC), SPEC)
-    first_values = value_rows(columns, positions, first, not SPEC.rows_are_targets, SPEC) * SPEC.column_taps
+    first_values = value_rows(columns, positions, live, first, not SPEC.rows_are_targets, SPEC) * SPEC.column_taps
     pointers = values_ptr + first_values[:, None] * SPEC.channels + channels[None, :]
     mask = live[:, None] & (channels < SPEC.channels)[None, :]
     for tap in range(SPEC.column_taps):

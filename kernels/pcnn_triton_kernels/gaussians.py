@@ -22,19 +22,19 @@ def load_points(side: tl.tuple, positions: tl.tensor, SPEC: tl.constexpr) -> tl.
 
 @triton.jit
 def value_rows(
-    side: tl.tuple, positions: tl.tensor, first: tl.tensor, IS_TARGETS: tl.constexpr, SPEC: tl.constexpr
+    side: tl.tuple, positions: tl.tensor, live: tl.tensor, first: tl.tensor, IS_TARGETS: tl.constexpr, SPEC: tl.constexpr
 ) -> tl.tensor:
     """Where these points' values are, as int64."""
     if IS_TARGETS and SPEC.is_chunk:
         rows = (positions - first).to(tl.int64)
     else:
-        rows = tl.load(side[ORDER] + positions)
+        rows = tl.load(side[ORDER] + positions, live, other=0)
     return rows
 
 
 @triton.jit
 def differences(row_points: tl.tuple, column_points: tl.tuple, SPEC: tl.constexpr) -> tl.tuple:
-    """Target minus source, by axis. It comes before any scaling or shift, which would round far points."""
+    """Row minus column, by axis. It comes before any scaling or shift, which would round far points."""
     result = ()
     for axis in tl.static_range(SPEC.dims):
         gap = row_points[axis][:, None] - column_points[axis][None, :]
@@ -42,6 +42,18 @@ def differences(row_points: tl.tuple, column_points: tl.tuple, SPEC: tl.constexp
             gap += row_points[SPEC.dims + axis][:, None] - column_points[SPEC.dims + axis][None, :]
         result = result + (gap,)
     return result
+
+
+@triton.jit
+def load_scales(filter: tl.tuple, sigma_index: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
+    """For each row, the factors that take `differences` and offsets to the exponent's units.
+
+    They are loaded as vectors: a scalar among Φ's inputs would send Φ to the dot through shared memory.
+    """
+    zeros = tl.zeros((SPEC.rows,), tl.int32)
+    unit = EXP2_UNIT / tl.load(filter[2] + zeros)
+    scale = unit / tl.load(filter[0] + sigma_index + zeros)
+    return scale if SPEC.rows_are_targets else scale * -1.0, unit
 
 
 @triton.jit

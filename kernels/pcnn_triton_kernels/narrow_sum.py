@@ -56,7 +56,7 @@ def narrow_sum_kernel(
         context = (values_ptr, columns, first, load_points(rows, positions, SPEC), scale, lines)
         sums = walk(sums, context, probe, boxes, _add_columns, SPEC)
 
-        out = out_ptr + value_rows(rows, positions, first, True, SPEC) * (SPEC.offsets * SPEC.channels)
+        out = out_ptr + value_rows(rows, positions, live, first, True, SPEC) * (SPEC.offsets * SPEC.channels)
         for index in tl.static_range(SPEC.offsets * SPEC.channels):
             tl.store(out + index, tl.sum(sums[index], 1).to(out_ptr.dtype.element_ty), live)
 
@@ -65,7 +65,7 @@ def narrow_sum_kernel(
 def _add_columns(sums: tl.tuple, context: tl.tuple, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
     values_ptr, columns, first, points, scale, lines = context
     gaps = differences(points, load_points(columns, positions, SPEC), SPEC)
-    pointers = values_ptr + value_rows(columns, positions, first, False, SPEC) * SPEC.channels
+    pointers = values_ptr + value_rows(columns, positions, live, first, False, SPEC) * SPEC.channels
     values = ()
     for channel in tl.static_range(SPEC.channels):
         values = values + (tl.load(pointers + channel, live, other=0).to(scale.dtype)[None, :],)

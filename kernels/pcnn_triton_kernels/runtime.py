@@ -46,12 +46,16 @@ def output(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> 
     return torch.empty(shape, dtype=dtype, device=device)
 
 
-def is_amd() -> bool:
-    return not INTERPRETED and triton.runtime.driver.active.get_current_target().backend == "hip"
+def family() -> str:
+    """The kinds of target that want different tiles."""
+    if INTERPRETED:
+        return "interpreter"
+    target = triton.runtime.driver.active.get_current_target()
+    return "amd" if target.backend == "hip" else "hopper" if target.arch == 90 else "nvidia"
 
 
 def dot_precision(dtype: torch.dtype) -> str:
-    """float32 products follow torch's own switch for TF32."""
-    if dtype != torch.float32 or is_amd():
+    """float32 products follow torch's own switch for TF32. AMD has native float32 matrix instructions."""
+    if dtype != torch.float32 or family() == "amd":
         return "ieee"
     return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "tf32x3"

@@ -1,11 +1,19 @@
-"""Tile sizes, by rule. `bench/sweep.py` times the alternatives."""
+"""Tile sizes, by rule. They come from register and instruction counts; `bench/sweep.py` times alternatives."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 import triton
+from torch import Tensor
 
 from pcnn_triton_kernels import runtime
+
+if TYPE_CHECKING:
+    from pcnn_triton_kernels.arguments import Problem
+
+# Left to itself, ptxas spills a few registers here and there to fit one more block on a multiprocessor.
+_ALL_REGISTERS = 255
 
 
 @dataclass(frozen=True)
@@ -14,25 +22,47 @@ class Tile:
     columns: int  # points visited in one step
     channels: int
     warps: int
+    registers: int | None = None
 
 
-def _channel_block(channels: int, most: int) -> int:
-    return min(max(triton.next_power_of_2(channels), 16), most)
+def _block(values: Tensor, most: int) -> int:
+    return min(max(triton.next_power_of_2(values.shape[-1]), 16), most)
 
 
-def for_sum(channels: int, dtype: torch.dtype, row_taps: int) -> Tile:
-    if dtype == torch.float64:
-        return Tile(32, 16, _channel_block(channels, 32), 4)
-    # Without taps each row is another point, so fewer rows keep the box small.
-    return Tile(128 if row_taps >= 8 else 64, 32, _channel_block(channels, 64), 4)
+def for_sum(problem: "Problem", values: Tensor, rows_are_targets: bool) -> Tile:
+    family = runtime.family()
+    # Without taps each row is another point, so fewer rows keep the program's box small.
+    has_taps = rows_are_targets and problem.taps >= 8
+    if family == "interpreter":  # it pays by the operation, whatever the size
+        return Tile(2048 if has_taps else 256, 256, _block(values, 128), 4)
+    if family == "amd":
+        return Tile(64 if values.dtype == torch.float64 or not has_taps else 128, 16, _block(values, 64), 4)
+    if values.dtype == torch.float64:
+        return Tile(16, 16, _block(values, 16), 1, _ALL_REGISTERS)
+    is_plain = problem.targets.residual is None and not any(map(any, problem.orders))
+    is_triple = runtime.dot_precision(values.dtype) == "tf32x3"
+    if family == "hopper":
+        is_regular = is_plain and (values.shape[-1] % 16 == 0 or not is_triple)
+        return Tile(128 if has_taps and is_regular else 64, 16, _block(values, 64), 4)
+    # With the older matrix instructions, warps that share rows each evaluate the same Gaussians.
+    has_room = is_plain and (not is_triple or (rows_are_targets and values.shape[-1] % 16 == 0))
+    return Tile(32 if is_plain else 16, 16, _block(values, 64 if has_room else 32), 1, _ALL_REGISTERS)
 
 
-def for_forces(channels: int, dtype: torch.dtype) -> Tile:
-    if dtype == torch.float64:
-        return Tile(32, 16, 16, 4)
-    return Tile(64, 16, _channel_block(channels, 32), 4)
+def for_forces(values: Tensor) -> Tile:
+    family = runtime.family()
+    if family == "interpreter":
+        return Tile(1024, 256, _block(values, 128), 4)
+    if family == "amd":
+        return Tile(64, 16, _block(values, 32), 4)
+    if values.dtype == torch.float64:
+        return Tile(16, 16, 16, 4, _ALL_REGISTERS)
+    return Tile(64, 16, _block(values, 32), 4, None if family == "hopper" else _ALL_REGISTERS)
 
 
 def for_narrow_sum() -> Tile:
     """One (target, source) pair for each lane of a warp."""
-    return Tile(8, 8 if runtime.is_amd() else 4, 4, 1)
+    family = runtime.family()
+    if family == "interpreter":
+        return Tile(256, 256, 4, 1)
+    return Tile(8, 8, 4, 1) if family == "amd" else Tile(8, 4, 4, 1)

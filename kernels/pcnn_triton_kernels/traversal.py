@@ -98,7 +98,10 @@ def make_probe(
 def walk(
     state: tl.tuple, context: tl.tuple, probe: tl.tuple, boxes: tl.tuple, VISIT: tl.constexpr, SPEC: tl.constexpr
 ) -> tl.tuple:
-    """`state = VISIT(state, context, positions, live, SPEC)` for all the columns within the probe's reach."""
+    """`state = VISIT(state, context, positions, live, SPEC)` for all the columns within the probe's reach.
+
+    Dead positions have coordinates, because those are padded to whole leaves, but no values.
+    """
     SPAN: tl.constexpr = LEAF * FAN_OUT**SPEC.depth
     group = probe[3] // SPAN
     end = tl.where(probe[4] > probe[3], (probe[4] - 1) // SPAN + 1, group)
@@ -128,13 +131,15 @@ def _walk_group(
             # A step takes several leaves, which need not be adjacent, or a part of one.
             lanes = tl.arange(0, SPEC.columns)
             leaves = child + tl.zeros_like(lanes)
+            filled = LEAF
             for slot in tl.static_range(1, (SPEC.columns + LEAF - 1) // LEAF):
                 child, near = _pop(near)
-                leaves = tl.where(lanes >= slot * LEAF, child, leaves)
+                leaves = tl.where((lanes // LEAF == slot) & (child >= 0), child, leaves)
+                filled += tl.where(child >= 0, LEAF, 0)
             for part in range(0, LEAF, SPEC.columns):
                 positions = (group * FAN_OUT + leaves) * LEAF + lanes % LEAF + part
-                live = (leaves >= 0) & (positions >= probe[3]) & (positions < probe[4])
-                state = VISIT(state, context, tl.where(live, positions, probe[3]), live, SPEC)
+                live = (lanes < filled) & (positions >= probe[3]) & (positions < probe[4])
+                state = VISIT(state, context, positions, live, SPEC)
     return state
 
 

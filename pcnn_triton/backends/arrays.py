@@ -1,6 +1,7 @@
 """Array routines for which torch's own CPU version is several times slower than NumPy's."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -29,6 +30,41 @@ def flat_nonzero(mask: Tensor) -> Tensor:
 def argsort_rows(keys: Tensor) -> Tensor:
     """Repeatable, but not stable."""
     return torch.from_numpy(np.argsort(keys.numpy())) if keys.is_cpu else keys.argsort(dim=-1, stable=True)
+
+
+def lexsort_rows(keys: Sequence[Tensor]) -> Tensor:
+    """A stable argsort of each row by several keys, the first of which matters most."""
+    order = torch.arange(keys[0].shape[1], device=keys[0].device).expand(keys[0].shape)
+    if not order.is_cpu:
+        for key in reversed(keys):
+            order = order.gather(1, key.gather(1, order).argsort(dim=1, stable=True))
+        return order
+    # NumPy's fast sort is unstable, so each 32-bit digit of a key carries its place along.
+    places = order
+    for key in reversed(keys):
+        for digit in _digits(key):
+            packed = digit.gather(1, order).bitwise_left_shift_(31).bitwise_or_(places)
+            packed.numpy().sort()
+            order = order.gather(1, packed.bitwise_and_(2**31 - 1))
+    return order
+
+
+def _digits(key: Tensor) -> list[Tensor]:
+    """int64 digits, least significant first, that sort as the key does. Integer keys are below 2³¹."""
+    if not key.is_floating_point():
+        return [key]
+    bits = (key + 0.0).view(torch.int32 if key.dtype == torch.float32 else torch.int64)  # -0 becomes 0
+    bits = bits ^ ((bits >> (8 * bits.element_size() - 1)) & torch.iinfo(bits.dtype).max)
+    return [bits.long()] if key.dtype == torch.float32 else [bits & (2**32 - 1), bits >> 32]
+
+
+def inverse(permutation: Tensor) -> Tensor:
+    return unsort(torch.arange(len(permutation), device=permutation.device), permutation)
+
+
+def unsort(values: Tensor, order: Tensor) -> Tensor:
+    """Undo `values = original[order]`."""
+    return torch.empty_like(values).scatter_(0, order, values)
 
 
 def add_rows(total: Tensor, index: Tensor, rows: Tensor) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from pcnn_triton.backends.arrays import inverse
 from pcnn_triton.backends.tiling import Tiling
 
 Rows = Tensor | None
@@ -44,6 +45,9 @@ class Forces(NamedTuple):
 class Pairs(Protocol):
     """The sparse matrix Φ between one set of targets and one of sources."""
 
+    def repeated(self) -> "Pairs":
+        """The same matrix, which may now spend memory to make many products cheaper."""
+
     def gather(self, values: Tensor, max_rows: int) -> Iterator[tuple[Rows, Tensor]]:
         """`Σ_i Φ[q,tap,i] values[i,c]`, a block of targets at a time. A block may overwrite the last."""
 
@@ -52,6 +56,22 @@ class Pairs(Protocol):
 
     def forces(self, left: RowValues, right: Tensor, max_rows: int, wanted: tuple[bool, bool]) -> Forces:
         """For taps without derivatives. `wanted` is (targets' side, sources' side); others may be zeros."""
+
+
+class Sampling(NamedTuple):
+    """A request for farthest points. A point's rank is its place by cloud, then coordinates, then index."""
+
+    coords: Tensor  # [D,P], by rank
+    by_rank: Tensor  # [P]: the caller's index of each rank
+    tiling: Tiling  # its `ptr` holds for ranks too
+    start: Tensor  # [B]: the first centre's rank
+    out_ptr: Tensor  # [B+1]: where each cloud's centres begin
+    total: int  # of centres
+    largest: int  # the largest cloud's size
+
+    def spatial_ranks(self) -> Tensor:
+        """The rank at each of the tiling's positions."""
+        return inverse(self.by_rank)[self.tiling.order]
 
 
 class Backend(Protocol):
@@ -65,11 +85,9 @@ class Backend(Protocol):
     def tile(self, points: Tensor, batch: Tensor, clouds: int, size: int) -> Tiling:
         """See `tiling.tile`."""
 
-    def farthest_points(
-        self, tiling: Tiling, rank: Tensor, start: Tensor, ptr: Tensor, total: int, cells: bool
-    ) -> tuple[Tensor, Tensor]:
-        """Choose `ptr[b+1] - ptr[b]` centres in cloud b, `total` in all, beginning with `start[b]`.
+    def farthest_points(self, job: Sampling) -> tuple[Tensor, Tensor]:
+        """The centres' ranks in order of choice, and for each rank the number of its nearest centre.
 
-        Everything is in the tiling's order. Among equal distances the lower `rank` wins. Returns the centres
-        in order of choice and, if `cells` is set, each point's nearest centre as a point's position.
+        Of equally far points the lower rank is chosen, and of equally near centres the earlier one wins.
+        Squared distances are `(dx² + dy²) + dz²` with every operation rounded, so that all backends agree.
         """

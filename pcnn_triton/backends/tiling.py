@@ -44,8 +44,8 @@ def depth(largest_cloud: int) -> int:
     return next((level for level in range(1, LEVELS) if largest_cloud <= 2 * node_size(level)), LEVELS)
 
 
-Sorter = Callable[[Tensor, Tensor, Tensor, int], None]
-"""Sorts `(coords, order, cloud)` in place, within runs of the given size, down to the smallest cells."""
+Sorter = Callable[[Tensor, Tensor, Tensor, int, int], None]
+"""Sorts `(coords, order, cloud)` in place, within runs of the first size, down to cells of the second."""
 
 
 def tile(
@@ -81,7 +81,7 @@ def tile(
             _sort_runs(coords, order, cloud, whole, count, count - whole, mixed)
         run //= 2
     if finish and count:
-        finish[1](coords, order, cloud, run)
+        finish[1](coords, order, cloud, run, SMALLEST_CELL)
     coords[:, count:] = coords[:, count - 1 : count] if count else 0
     return Tiling(order, cloud, ptr, coords, _boxes(coords, count, depth(largest)))
 

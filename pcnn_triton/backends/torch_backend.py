@@ -2,6 +2,7 @@
 
 from pcnn_triton.backends.tiling import tile
 from pcnn_triton.backends.torch_pairs import TorchPairs as pairs
+from pcnn_triton.backends.torch_sampling import farthest_points
 
 KEEPS_ORDER = False
 

@@ -27,6 +27,9 @@ class TorchPairs:
         budget = _GAUSSIANS_PER_GROUP if taps.sigma.is_cpu else 32 * _GAUSSIANS_PER_GROUP
         self._max_pairs = max(budget // (taps.total + 4), 1)
 
+    def repeated(self) -> "TorchPairs":
+        return self
+
     def gather(self, values: Tensor, max_rows: int) -> Iterator[tuple[Rows, Tensor]]:
         dtype, values = values.dtype, self._sorted(values, products.working_dtype(values))
         scratch = Scratch(values)

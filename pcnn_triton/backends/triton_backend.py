@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from pcnn_triton.backends import tiling as tilings
-from pcnn_triton.backends.tiling import tile
-from pcnn_triton.backends.interface import Forces, Rows, RowValues, Taps
+from pcnn_triton.backends.interface import Forces, Rows, RowValues, Sampling, Taps
 from pcnn_triton.backends.tiling import Tiling
-from pcnn_triton_kernels import forces, gaussian_sum
+from pcnn_triton_kernels import farthest_points as sampling
+from pcnn_triton_kernels import forces, gaussian_sum, kd_sort
 from pcnn_triton_kernels.arguments import Problem, Side
 
 KEEPS_ORDER = True
@@ -67,6 +67,17 @@ class TritonPairs:
 
 
 pairs = TritonPairs
+
+
+def tile(points: Tensor, batch: Tensor, clouds: int, size: int) -> Tiling:
+    return tilings.tile(points, batch, clouds, size, finish=(kd_sort.RUN, kd_sort.kd_sort))
+
+
+def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
+    arguments = job.coords, job.tiling.ptr, job.start, job.out_ptr, job.total, job.largest
+    if job.largest <= sampling.RESIDENT_POINTS:
+        return sampling.sample_resident(*arguments)
+    return sampling.sample_tiled(*arguments, job.spatial_ranks())
 
 
 def _side(tiling: Tiling, origins: Tensor | None) -> Side:

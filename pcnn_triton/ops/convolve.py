@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pcnn_triton import backends
+from pcnn_triton import backends, checks
 from pcnn_triton.backends import products
 from pcnn_triton.backends.interface import Rows
 from pcnn_triton.ops.gaussian_sum import gather, geometry_gradients, scatter
@@ -23,12 +23,10 @@ _KEPT_BYTES = 1 << 28  # larger sums are recomputed for the weight's gradient
 
 def convolve(values: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """`[N,C_in] → [Q,C_out]`: `Σ Φ[q,l,i] values[i,c] weight[l,c,m]`, for one derivative order."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
-
     taps, c_in, c_out = weight.shape
     size = geometry.targets.shape[0] * taps * c_in * values.element_size()
     keep = torch.is_grad_enabled() and weight.requires_grad and c_in < c_out
-    return _convolve(values, weight, keep and statically_known_true(size <= _KEPT_BYTES), *geometry.flatten())[0]
+    return _convolve(values, weight, keep and checks.is_certain(size <= _KEPT_BYTES), *geometry.flatten())[0]
 
 
 def _transposed(weight: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:

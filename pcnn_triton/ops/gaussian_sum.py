@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pcnn_triton.backends.arrays import unsort
 from pcnn_triton.backends.interface import Forces, RowValues
 from pcnn_triton.ops.geometry import (
     DIFFERENTIABLE,
@@ -58,7 +59,7 @@ def geometry_gradients(
 
     sigma, offsets, width = geometry.sigma, geometry.offsets, geometry.width
     target_cloud, source_cloud = (
-        torch.empty_like(side.cloud).scatter_(0, side.order, side.cloud)
+        unsort(side.cloud, side.order)
         for side in (geometry.target_tiling, geometry.source_tiling)
     )
     scale = (sigma * width).reciprocal()[:, None]

@@ -37,3 +37,9 @@ segment_sum.register_autograd(
 select_rows.register_autograd(
     lambda ctx, grad: (segment_sum(grad, *ctx.saved_tensors, ctx.rows), None), setup_context=_save_labels
 )
+
+
+def segment_max(values: Tensor, labels: Tensor, segments: int) -> Tensor:
+    """`out[s] = max values[labels == s]` for `[P,C]` values, and -inf where there are none."""
+    lowest = values.new_full((segments, values.shape[1]), -torch.inf)
+    return lowest.scatter_reduce(0, labels[:, None].expand_as(values), values, "amax")

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pcnn_triton import reference
-from pcnn_triton.backends.arrays import add_rows
+from pcnn_triton.backends.arrays import add_rows, unsort
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton.ops.gaussian_sum import geometry_gradients
 from pcnn_triton.ops.geometry import Geometry, operator, register_fake, restore, save, with_constants
@@ -64,7 +64,7 @@ def _direct(values: Tensor, shift: float, tiling: Tiling, sigma: Tensor, size: i
 def _iterate(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
     """Conjugate gradients for a complex symmetric matrix, on each cloud and channel separately."""
     tiling, channels = geometry.source_tiling, values.shape[1]
-    cloud = torch.empty_like(tiling.cloud).scatter_(0, tiling.order, tiling.cloud)
+    cloud = unsort(tiling.cloud, tiling.order)
     # The inverse magnifies what the sum drops, as a derivative does.
     pairs = geometry.pairs(extra_order=1).repeated()
 

@@ -1,0 +1,83 @@
+"""The pieces that the networks share."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pcnn_triton import checks
+from pcnn_triton.cloud import Cloud
+from pcnn_triton.nn import PCNNConv, VoronoiPool
+
+
+class RowNorm(nn.BatchNorm1d):
+    """Batch norm over all leading axes, which also trains on no rows, one row, or a count unknown when traced."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, eps=1e-3)
+
+    def forward(self, input: Tensor) -> Tensor:
+        rows = input.flatten(0, -2)
+        out = super().forward(rows) if checks.is_certain(rows.shape[0] > 1) else self._without_branches(rows)
+        return out.view_as(input)
+
+    def _without_branches(self, rows: Tensor) -> Tensor:
+        assert self.running_mean is not None and self.running_var is not None and self.num_batches_tracked is not None
+        values = rows.to(torch.promote_types(rows.dtype, torch.float32))
+        mean, variance = self.running_mean, self.running_var
+        if self.training:
+            count = values.new_full((), values.shape[0])
+            mean = values.sum(0) / count.clamp_min(1)
+            variance = (values - mean).square().sum(0) / count.clamp_min(1)
+            with torch.no_grad():
+                self.num_batches_tracked += count > 1
+                rate = (count > 1) * (self.momentum or 1 / self.num_batches_tracked.clamp_min(1))
+                self.running_mean += rate * (mean - self.running_mean)
+                self.running_var += rate * (variance * count / (count - 1).clamp_min(1) - self.running_var)
+        return ((values - mean) * (self.weight * (variance + self.eps).rsqrt()) + self.bias).to(rows.dtype)
+
+
+class ConvBlock(nn.Module):
+    """Convolution, batch norm and ReLU. The norm's shift makes a bias redundant."""
+
+    def __init__(self, in_channels: int, out_channels: int, dim: int) -> None:
+        super().__init__()
+        self.conv = PCNNConv(in_channels, out_channels, dim=dim, bias=False)
+        self.norm = RowNorm(out_channels)
+
+    def forward(self, features: Tensor, cloud: Cloud) -> Tensor:
+        return self.norm(self.conv(features, cloud)).relu()
+
+
+class Encoder(nn.Module):
+    """A block for each width, each followed by pooling while there are levels left."""
+
+    def __init__(self, in_channels: int, widths: Sequence[int], levels: Sequence[int | float], dim: int) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(
+            ConvBlock(*pair, dim) for pair in zip([in_channels, *widths], widths, strict=False)
+        )
+        self.pools = nn.ModuleList(
+            VoronoiPool(ratio=level) if isinstance(level, float) else VoronoiPool(level) for level in levels
+        )
+
+    def forward(
+        self, features: Tensor, cloud: Cloud, start: int | None
+    ) -> tuple[Tensor, Cloud, list[tuple[Tensor, Cloud]]]:
+        """The last features and cloud, and those from before each pooling."""
+        skips = []
+        for index, block in enumerate(self.blocks):
+            features = block(features, cloud)
+            if index < len(self.pools):
+                skips.append((features, cloud))
+                first = _random_start(cloud) if start is None and self.training else start
+                features, cloud = self.pools[index](features, cloud, first)
+        return features, cloud, skips
+
+
+def _random_start(cloud: Cloud) -> Tensor:
+    ptr = cloud.tiling.ptr
+    place = torch.randint(2**31 - 1, (cloud.batch_size,), device=ptr.device) % ptr.diff().clamp_min(1)
+    if not cloud.layout.is_packed:
+        return place
+    return nn.functional.pad(cloud.tiling.order, (0, 1))[ptr[:-1] + place]

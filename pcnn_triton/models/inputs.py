@@ -1,0 +1,120 @@
+"""From a user's points, in any units, to the cloud and features that the networks begin with."""
+
+import torch
+from torch import Tensor, nn
+
+from pcnn_triton import backends, checks
+from pcnn_triton.cloud import Cloud, rounding_in_sigmas, warn_if_coarse
+from pcnn_triton.layout import Layout, read_layout
+from pcnn_triton.ops.segments import segment_max, select_rows
+
+_RADII = (0.2, 4.0)  # the paper's augmentation stays well inside these
+
+
+class Inputs(nn.Module):
+    """Features are the coordinates, a constant 1 and any extra ones, on a cloud with `σ = N^-1/2`.
+
+    Args:
+        extra_features: further channels for each point, such as 3 for colour or normals.
+        dim: 2 or 3.
+        normalize: move and scale each cloud into the unit sphere. If False, a cloud that is far from that size
+            or place is an error.
+        backend, tolerance, check: see `Cloud`.
+    """
+
+    def __init__(
+        self,
+        extra_features: int = 0,
+        dim: int = 3,
+        normalize: bool = True,
+        backend: str = "auto",
+        tolerance: float = 1e-6,
+        check: bool = True,
+    ) -> None:
+        super().__init__()
+        checks.whole_number("extra_features", extra_features, least=0)
+        checks.choice("backend", backend, backends.NAMES)
+        self.extra_features, self.dim, self.normalize = extra_features, dim, normalize
+        self.backend, self.tolerance, self.check = backend, tolerance, check
+
+    @property
+    def channels(self) -> int:
+        return self.dim + 1 + self.extra_features
+
+    def forward(
+        self,
+        points: Tensor,
+        batch: Tensor | None,
+        ptr: Tensor | None,
+        batch_size: int | None,
+        features: Tensor | None,
+        dtype: torch.dtype,
+        category: tuple[Tensor, int] | None = None,
+    ) -> tuple[Tensor, Cloud]:
+        """`category` is labels and their limit, tested here so that the device is waited for only once."""
+        layout = read_layout(points, batch, ptr, batch_size, self.check)
+        if points.shape[-1] != self.dim:
+            raise ValueError(f"points are {points.shape[-1]}-D, but this model was built with dim={self.dim}")
+        check = self.check and checks.can_read(points) and points.numel() > 0
+        rows = layout.pack(points).to(torch.promote_types(torch.promote_types(points.dtype, dtype), torch.float32))
+        if layout.is_packed:
+            sigma = layout.counts().clamp_min(1).to(rows.dtype).rsqrt()
+        else:
+            sigma = rows.new_full((), torch.sym_max(layout.size, 1)).rsqrt()
+        if self.normalize or check:
+            centred, radius = _centred(rows, layout)
+        if check:
+            self._check(points.detach(), radius.detach()[:, 0], sigma, layout, category)
+        if self.normalize:
+            rows = centred / select_rows(radius.where(radius > 0, 1), layout.batch)
+
+        # In the unit sphere, float32 holds any cloud.
+        rows = rows.to(torch.promote_types(dtype, torch.float32))
+        cloud = Cloud(
+            layout.unpack(rows),
+            sigma,
+            batch=layout.batch if layout.is_packed else None,
+            batch_size=layout.clouds,
+            backend=self.backend,
+            tolerance=self.tolerance,
+            check=False,
+        )
+        columns = [rows, rows.new_ones(rows.shape[0], 1)]
+        if features is not None:
+            columns.append(cloud.rows("features", features))
+        given = 0 if features is None else features.shape[-1]
+        if given != self.extra_features:
+            raise ValueError(f"features has {given} channels, but this model has extra_features={self.extra_features}")
+        return layout.unpack(torch.cat([column.to(dtype) for column in columns], 1)), cloud
+
+    def _check(
+        self, points: Tensor, radius: Tensor, sigma: Tensor, layout: Layout, category: tuple[Tensor, int] | None
+    ) -> None:
+        rows = layout.pack(points).to(radius.dtype)
+        has_size = radius > 0
+        # One point has no size to judge.
+        smallest = radius.where(has_size, torch.inf).min()
+        rounding = rounding_in_sigmas(layout.pack(points), sigma * radius.where(has_size, torch.inf), layout)
+        labels = radius.new_zeros(1) if category is None else category[0].to(radius.dtype)
+        figures = torch.stack([rows.abs().max(), smallest, rounding, *labels.aminmax()])
+        farthest, least_radius, step, least_label, most_label = figures.tolist()
+        if not farthest < torch.inf:
+            checks.finite_points("points", points)
+        if not self.normalize and (least_radius < _RADII[0] or farthest > _RADII[1]):
+            found = f"a coordinate of {farthest:.3g}" if farthest > _RADII[1] else f"a radius of {least_radius:.3g}"
+            raise ValueError(
+                f"points must roughly fill the unit sphere when normalize=False, but a cloud has {found}. "
+                "Rescale them, or build the model with normalize=True."
+            )
+        if category is not None and not 0 <= least_label <= most_label < category[1]:
+            wrong = least_label if least_label < 0 else most_label
+            raise ValueError(f"category must be from 0 to {category[1] - 1}, but holds {wrong:.0f}")
+        warn_if_coarse("points", points.dtype, step)
+
+
+def _centred(rows: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+    """Points relative to their cloud's box centre, and `[B,1]` radii. Unlike a mean, neither depends on order."""
+    high, negated_low = segment_max(torch.cat([rows, -rows], 1), layout.batch, layout.clouds).chunk(2, 1)
+    centred = rows - select_rows((high - negated_low) / 2, layout.batch)
+    radius = segment_max(torch.linalg.vector_norm(centred, dim=1, keepdim=True), layout.batch, layout.clouds)
+    return centred, radius
