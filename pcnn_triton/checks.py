@@ -39,7 +39,7 @@ def _on_device(name: str, value: Tensor, device: torch.device | None) -> Tensor:
 def whole_number(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int | Integral | torch.SymInt):
         raise TypeError(f"{name} must be an integer, but got {describe(value)}")
-    if value < least:  # type: ignore[operator]
+    if value < least:
         raise ValueError(f"{name} must be at least {least}, but got {value}")
 
 

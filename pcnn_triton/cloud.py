@@ -102,7 +102,9 @@ class Cloud:
         checks.float_tensor(name, values, self._points.device)
         if values.ndim != self._points.ndim or values.shape[:-1] != self._points.shape[:-1] or not values.shape[-1]:
             expected = ", ".join(map(str, self.layout.shape))
-            raise ValueError(f"{name} must have shape [{expected}, C] to match the points, but got {list(values.shape)}")
+            raise ValueError(
+                f"{name} must have shape [{expected}, C] to match the points, but got {list(values.shape)}"
+            )
         return self.layout.pack(values)
 
     def geometry(

@@ -28,6 +28,8 @@ def mean_curvature(cloud: Cloud, normals: Tensor | None = None) -> Tensor:
     """
     require_cloud("cloud", cloud)
     if normals is not None and cloud.rows("normals", normals).shape[1] != cloud.points.shape[-1]:
-        raise ValueError(f"normals must have the points' shape, {list(cloud.points.shape)}, but got {list(normals.shape)}")
+        raise ValueError(
+            f"normals must have the points' shape, {list(cloud.points.shape)}, but got {list(normals.shape)}"
+        )
     slope = restrict(extend(cloud.points.new_ones(*cloud.layout.shape, 1), cloud).gradient())[..., 0, :]
     return slope.norm(dim=-1) if normals is None else -(slope * normals).sum(-1)

@@ -37,8 +37,7 @@ def extend(features: Tensor, cloud: Cloud, extension: str | Tensor = "density", 
         checks.float_tensor("extension", extension, values.device)
         if extension.shape not in (cloud.layout.shape, (*cloud.layout.shape, 1)):
             raise ValueError(
-                f"extension must have one weight per point, {list(cloud.layout.shape)}, "
-                f"but got {list(extension.shape)}"
+                f"extension must have one weight per point, {list(cloud.layout.shape)}, but got {list(extension.shape)}"
             )
         return Field(values * extension.flatten()[:, None].to(values.dtype), cloud, features.dtype)
 

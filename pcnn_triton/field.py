@@ -71,7 +71,9 @@ class Field:
                 f"weight must have shape [L, C_in, C_out] = [{offsets.shape[0]}, {self.channels}, C_out] to match "
                 f"the offsets and features, but got {list(weight.shape)}"
             )
-        if weight.dtype != self.dtype and (like.dtype == torch.float64 or weight.dtype == torch.float64 or not is_autocast(like)):
+        if weight.dtype != self.dtype and (
+            like.dtype == torch.float64 or weight.dtype == torch.float64 or not is_autocast(like)
+        ):
             raise TypeError(f"weight must have the features' dtype, {self.dtype}, but has {weight.dtype}")
 
         first = self.filter
@@ -82,7 +84,11 @@ class Field:
             width = (kernel_scale.to(like).square() + (1 if first is None else first.width.square())).sqrt()
         else:
             checks.number("kernel_scale", kernel_scale, allow_zero=True)
-            width = like.new_full((), (1 + kernel_scale**2) ** 0.5) if first is None else (first.width.square() + kernel_scale**2).sqrt()
+            width = (
+                like.new_full((), (1 + kernel_scale**2) ** 0.5)
+                if first is None
+                else (first.width.square() + kernel_scale**2).sqrt()
+            )
         if first is not None:
             weight = (first.weight[:, None].to(weight.dtype) @ weight).flatten(0, 1)
             offsets, grid = (first.offsets[:, None] + offsets).flatten(0, 1), ()

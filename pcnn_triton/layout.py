@@ -66,7 +66,9 @@ def read_layout(
     if batch is None and ptr is None:
         layout = dense_layout(tuple(points.shape[:-1]), points.device)
     elif points.ndim != 2:
-        raise ValueError(f"with {prefix}batch or {prefix}ptr, {name} must have shape [P,D], but got {list(points.shape)}")
+        raise ValueError(
+            f"with {prefix}batch or {prefix}ptr, {name} must have shape [P,D], but got {list(points.shape)}"
+        )
     else:
         layout = _packed_layout(points, batch, ptr, batch_size, check, prefix)
     if batch_size is not None and batch_size != layout.clouds:
@@ -84,7 +86,7 @@ def _packed_layout(
             raise ValueError(f"{prefix}batch must have one entry per point, {count}, but has {batch.shape[0]}")
     if ptr is not None:
         ptr = checks.index_vector(f"{prefix}ptr", ptr, points.device).contiguous()
-        if ptr.shape[0] == 0 or check and bool((ptr[0] != 0) | (ptr[-1] != count) | (ptr.diff() < 0).any()):
+        if ptr.shape[0] == 0 or (check and bool((ptr[0] != 0) | (ptr[-1] != count) | (ptr.diff() < 0).any())):
             raise ValueError(f"{prefix}ptr must rise from 0 to the number of points, {count}, but got {ptr}")
         clouds = ptr.shape[0] - 1
         implied = torch.searchsorted(ptr, torch.arange(count, device=ptr.device), right=True) - 1

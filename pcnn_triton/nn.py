@@ -60,7 +60,7 @@ class PCNNConv(nn.Module):
         checks.number("kernel_scale", kernel_scale, allow_zero=not learn_kernel_scale)
         checks.number("ridge", ridge)
         checks.choice("extension", extension, EXTENSIONS)
-        self.in_channels, self.out_channels, self.extension, self.ridge = in_channels, out_channels, extension, ridge
+        self.in_channels, self.out_channels, self.extension, self.ridge = (in_channels, out_channels, extension, ridge)
         self.dim = _dimensions(offsets) if dim is None else dim
         if self.dim not in (2, 3):
             raise ValueError(f"dim must be 2 or 3, but got {self.dim}")
@@ -102,7 +102,9 @@ class PCNNConv(nn.Module):
     ) -> Tensor:
         """`[..., in_channels] → [..., out_channels]`. `extension` may give a weight for each point."""
         if isinstance(cloud, Cloud) and cloud.points.shape[-1] != self.dim:
-            raise ValueError(f"cloud has {cloud.points.shape[-1]}-D points, but this layer was built with dim={self.dim}")
+            raise ValueError(
+                f"cloud has {cloud.points.shape[-1]}-D points, but this layer was built with dim={self.dim}"
+            )
         if isinstance(features, Tensor) and features.shape[-1:] != (self.in_channels,):
             raise ValueError(f"features must have {self.in_channels} channels, but got shape {list(features.shape)}")
         out = conv(

@@ -127,6 +127,7 @@ def _sample(
         # In integers, with the ratio rounded down: 732 · (100 / 732) must not round up to 101.
         kept = (size * max(int(ratio * _RATIO_UNITS), 1) + _RATIO_UNITS - 1) // _RATIO_UNITS
     else:
+        assert count is not None
         kept = size.clamp_max(count) if isinstance(size, Tensor) else torch.sym_min(size, count)
     if isinstance(kept, Tensor):
         counts = kept
@@ -153,7 +154,9 @@ def _packed_start(cloud: Cloud, start: int | Tensor) -> Tensor:
         checks.whole_number("start", start, least=0)
         index = ptr[:-1] + start
         if layout.is_packed:
-            index = torch.nn.functional.pad(layout.batch.argsort(stable=True), (0, 1), value=-1)[index.clamp_max(ptr[-1])]
+            index = torch.nn.functional.pad(layout.batch.argsort(stable=True), (0, 1), value=-1)[
+                index.clamp_max(ptr[-1])
+            ]
         elif 0 < layout.size <= start:
             raise ValueError(f"start must be below the number of points, {layout.size}, but got {start}")
         else:

@@ -60,7 +60,9 @@ def restrict(
         return query.layout.unpack(derivatives[0].to(dtype))
 
     by_order = dict(zip(orders, derivatives, strict=True))
-    out = torch.stack([sum((by_order[order] for order in terms[1:]), by_order[terms[0]]) for terms in field.components], 2)
+    out = torch.stack(
+        [sum((by_order[order] for order in terms[1:]), by_order[terms[0]]) for terms in field.components], 2
+    )
     out = out * select_rows((geometry.sigma * geometry.width) ** -degree, query.layout.batch)[:, None, None]
     return query.layout.unpack(out.view(*out.shape[:2], *[cloud.points.shape[-1]] * field.axes).to(dtype))
 

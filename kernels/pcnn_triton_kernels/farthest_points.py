@@ -55,7 +55,7 @@ def _outputs(coords: Tensor, total: int) -> tuple[Tensor, Tensor]:
 
 @triton.jit
 def _load(coords_ptr: tl.tensor, stride: tl.tensor, index: tl.tensor, DIMS: tl.constexpr) -> tl.tuple:
-    point = ()
+    point: tl.tuple = ()
     for axis in tl.static_range(DIMS):
         point = point + (tl.load(coords_ptr + axis * tl.cast(stride, tl.int64) + index),)
     return point
@@ -136,9 +136,10 @@ def _tiled_kernel(
     # Each tile's box and farthest point stay in registers. The first centre visits every tile, and sets them.
     tile_most = tl.where(tiles < tl.cdiv(end - begin, tile_size), float("inf"), -2).to(dtype)
     tile_rank = tl.zeros_like(tiles)
-    low, high = (), ()
+    low: tl.tuple = ()
+    high: tl.tuple = ()
     for _axis in tl.static_range(DIMS):
-        low, high = low + (tl.full((TILES,), float("inf"), dtype),), high + (tl.full((TILES,), -float("inf"), dtype),)
+        low, high = (low + (tl.full((TILES,), float("inf"), dtype),), high + (tl.full((TILES,), -float("inf"), dtype),))
 
     chosen = tl.load(start_ptr + tl.program_id(0)).to(tl.int32)
     cell = first_cell
@@ -172,7 +173,7 @@ def _tiled_kernel(
                     tl.store(cells_ptr + ranks, cell, live)
                     low, high = _grow_box(low, high, tiles == tile, points)
                 position += STEP
-            tile_most, tile_rank = tl.where(tiles == tile, most, tile_most), tl.where(tiles == tile, rank, tile_rank)
+            tile_most, tile_rank = (tl.where(tiles == tile, most, tile_most), tl.where(tiles == tile, rank, tile_rank))
             tile = tl.min(tl.where(pending > tile, pending, TILES), 0)
         tl.debug_barrier()
         chosen = _farthest(tile_most, tile_rank)[1]
@@ -181,7 +182,8 @@ def _tiled_kernel(
 
 @triton.jit
 def _grow_box(low: tl.tuple, high: tl.tuple, is_tile: tl.tensor, points: tl.tuple) -> tl.tuple:
-    lower, higher = (), ()
+    lower: tl.tuple = ()
+    higher: tl.tuple = ()
     for axis in tl.static_range(len(points)):
         lower = lower + (tl.where(is_tile, tl.minimum(low[axis], tl.min(points[axis], 0)), low[axis]),)
         higher = higher + (tl.where(is_tile, tl.maximum(high[axis], tl.max(points[axis], 0)), high[axis]),)

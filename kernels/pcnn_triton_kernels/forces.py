@@ -6,7 +6,15 @@ from torch import Tensor
 
 from pcnn_triton_kernels import runtime, tiles
 from pcnn_triton_kernels.arguments import COUNTS, Problem, launch
-from pcnn_triton_kernels.gaussians import bounded, differences, evaluate, load_points, load_scales, load_shifts, value_rows
+from pcnn_triton_kernels.gaussians import (
+    bounded,
+    differences,
+    evaluate,
+    load_points,
+    load_scales,
+    load_shifts,
+    value_rows,
+)
 from pcnn_triton_kernels.traversal import EXP2_UNIT, make_probe, own_rows, walk
 
 
@@ -49,7 +57,7 @@ def forces_kernel(
         points = load_points(rows, positions, SPEC)
         context = (row_values, column_values_ptr, columns, first, points, scales, taps, shifts, filter[1], unit)
         # Σ E·z by axis, then Σ E·|z|². Columns are reduced once, after the walk.
-        moments = ()
+        moments: tl.tuple = ()
         for _index in tl.static_range(SPEC.dims + SPEC.rows_are_targets):
             moments = moments + (tl.zeros((SPEC.rows, SPEC.columns), scale.dtype),)
         moments = walk(moments, context, probe, boxes, _add_columns, SPEC)
@@ -80,7 +88,7 @@ def _add_columns(
         energy = _pair_products(row_values, column_values, live, scales.dtype, SPEC)
         phi, z = evaluate(gaps, scales, shifts, SPEC)
         energy *= phi
-        updated = ()
+        updated: tl.tuple = ()
         second = moments[len(moments) - 1]
         for axis in tl.static_range(SPEC.dims):
             along = bounded(z[axis])

@@ -6,7 +6,15 @@ from torch import Tensor
 
 from pcnn_triton_kernels import narrow_sum, runtime, tiles
 from pcnn_triton_kernels.arguments import COUNTS, Problem, launch
-from pcnn_triton_kernels.gaussians import differences, differentiate, evaluate, load_points, load_scales, load_shifts, value_rows
+from pcnn_triton_kernels.gaussians import (
+    differences,
+    differentiate,
+    evaluate,
+    load_points,
+    load_scales,
+    load_shifts,
+    value_rows,
+)
 from pcnn_triton_kernels.traversal import make_probe, own_rows, walk
 
 

@@ -11,7 +11,7 @@ _FAR = tl.constexpr(1e6)  # keeps 0·distance finite
 @triton.jit
 def load_points(side: tl.tuple, positions: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
     """The coordinates by axis, then their residuals if there are any."""
-    points = ()
+    points: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
         points = points + (load_axis(side, LEADING, axis, positions),)
     if SPEC.has_residual:
@@ -22,7 +22,12 @@ def load_points(side: tl.tuple, positions: tl.tensor, SPEC: tl.constexpr) -> tl.
 
 @triton.jit
 def value_rows(
-    side: tl.tuple, positions: tl.tensor, live: tl.tensor, first: tl.tensor, IS_TARGETS: tl.constexpr, SPEC: tl.constexpr
+    side: tl.tuple,
+    positions: tl.tensor,
+    live: tl.tensor,
+    first: tl.tensor,
+    IS_TARGETS: tl.constexpr,
+    SPEC: tl.constexpr,
 ) -> tl.tensor:
     """Where these points' values are, as int64."""
     if IS_TARGETS and SPEC.is_chunk:
@@ -35,7 +40,7 @@ def value_rows(
 @triton.jit
 def differences(row_points: tl.tuple, column_points: tl.tuple, SPEC: tl.constexpr) -> tl.tuple:
     """Row minus column, by axis. It comes before any scaling or shift, which would round far points."""
-    result = ()
+    result: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
         gap = row_points[axis][:, None] - column_points[axis][None, :]
         if SPEC.has_residual:
@@ -59,7 +64,7 @@ def load_scales(filter: tl.tuple, sigma_index: tl.tensor, SPEC: tl.constexpr) ->
 @triton.jit
 def load_shifts(offsets_ptr: tl.tensor, taps: tl.tensor, unit: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
     """Each row's offset in the exponent's units, by axis."""
-    shifts = ()
+    shifts: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
         shifts = shifts + (tl.load(offsets_ptr + taps // SPEC.derivatives * SPEC.dims + axis) * unit,)
     return shifts
@@ -68,7 +73,7 @@ def load_shifts(offsets_ptr: tl.tensor, taps: tl.tensor, unit: tl.tensor, SPEC: 
 @triton.jit
 def evaluate(gaps: tl.tuple, scale: tl.tensor, shifts: tl.tuple, SPEC: tl.constexpr) -> tl.tuple:
     """`Φ = exp2(-|z|²)`, and z by axis."""
-    z = ()
+    z: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
         z = z + (gaps[axis] * scale[:, None] - shifts[axis][:, None],)
     squared = z[0] * z[0]

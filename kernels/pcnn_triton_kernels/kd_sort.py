@@ -49,7 +49,7 @@ def _kd_sort_kernel(
             sources = tl.gather(sources, (keys & (_RUN - 1)).to(tl.int32), 0)
 
     order = tl.load(order_ptr + sources)
-    points = ()
+    points: tl.tuple = ()
     for axis in tl.static_range(DIMS):
         points = points + (tl.load(coords_ptr + axis * tl.cast(stride, tl.int64) + sources),)
     tl.debug_barrier()

@@ -44,13 +44,13 @@ def narrow_sum_kernel(
     _, first_point, last_point, positions, _, live = owned
     if first_point <= last_point:
         probe, scale, unit = make_probe(owned, rows, columns, filter, sigma_stride, first, last, reach_squared, SPEC)
-        lines = ()
+        lines: tl.tuple = ()
         for axis in tl.static_range(SPEC.dims):
-            line = ()
+            line: tl.tuple = ()
             for step in tl.static_range(SPEC.grid[axis]):
                 line = line + (tl.load(filter[1] + step * SPEC.grid_strides[axis] * SPEC.dims + axis) * unit,)
             lines = lines + (line,)
-        sums = ()
+        sums: tl.tuple = ()
         for _index in tl.static_range(SPEC.offsets * SPEC.channels):
             sums = sums + (tl.zeros((SPEC.rows, SPEC.columns), scale.dtype),)
         context = (values_ptr, columns, first, load_points(rows, positions, SPEC), scale, lines)
@@ -62,11 +62,13 @@ def narrow_sum_kernel(
 
 
 @triton.jit
-def _add_columns(sums: tl.tuple, context: tl.tuple, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
+def _add_columns(
+    sums: tl.tuple, context: tl.tuple, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
+) -> tl.tuple:
     values_ptr, columns, first, points, scale, lines = context
     gaps = differences(points, load_points(columns, positions, SPEC), SPEC)
     pointers = values_ptr + value_rows(columns, positions, live, first, False, SPEC) * SPEC.channels
-    values = ()
+    values: tl.tuple = ()
     for channel in tl.static_range(SPEC.channels):
         values = values + (tl.load(pointers + channel, live, other=0).to(scale.dtype)[None, :],)
 
@@ -74,7 +76,7 @@ def _add_columns(sums: tl.tuple, context: tl.tuple, positions: tl.tensor, live: 
     if SPEC.dims == 3:
         outer = _products(outer, _factors(gaps[1], scale, lines[1]))
     terms = _products(outer, _products(_factors(gaps[SPEC.dims - 1], scale, lines[SPEC.dims - 1]), values))
-    result = ()
+    result: tl.tuple = ()
     for index in tl.static_range(len(sums)):
         result = result + (sums[index] + terms[index],)
     return result
@@ -82,7 +84,7 @@ def _add_columns(sums: tl.tuple, context: tl.tuple, positions: tl.tensor, live: 
 
 @triton.jit
 def _factors(gap: tl.tensor, scale: tl.tensor, line: tl.tuple) -> tl.tuple:
-    factors = ()
+    factors: tl.tuple = ()
     for step in tl.static_range(len(line)):
         z = gap * scale - line[step]
         factors = factors + (tl.exp2(z * z * -1.0),)
@@ -91,7 +93,7 @@ def _factors(gap: tl.tensor, scale: tl.tensor, line: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _products(slow: tl.tuple, fast: tl.tuple) -> tl.tuple:
-    products = ()
+    products: tl.tuple = ()
     for i in tl.static_range(len(slow)):
         for j in tl.static_range(len(fast)):
             products = products + (slow[i] * fast[j],)

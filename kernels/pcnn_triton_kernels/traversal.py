@@ -74,7 +74,7 @@ def make_probe(
     unit = EXP2_UNIT / tl.load(filter[2])
     scale = unit / tl.load(filter[0] + cloud * sigma_stride)
     points = tl.minimum(first_point + tl.arange(0, SPEC.box_points), last_point)
-    extents = ()
+    extents: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
         along = load_axis(rows, COORDS, axis, points)
         least = tl.load(filter[1] + axis + tl.zeros((SPEC.offset_block,), tl.int32))
@@ -165,7 +165,9 @@ def _near_siblings(
         low, high, below, above = extents[axis]
         node_low = tl.load(boxes[LEVEL] + axis * boxes[SPEC.depth] + nodes)
         node_high = -tl.load(boxes[LEVEL] + (SPEC.dims + axis) * boxes[SPEC.depth] + nodes)
-        gap = tl.maximum((node_low - high).to(scale.dtype) * scale - above, (low - node_high).to(scale.dtype) * scale - below)
+        gap = tl.maximum(
+            (node_low - high).to(scale.dtype) * scale - above, (low - node_high).to(scale.dtype) * scale - below
+        )
         gap = tl.maximum(gap, 0)
         distance += gap * gap
     # NaN counts as near: a box that holds one bad point must not hide its others.

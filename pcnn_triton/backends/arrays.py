@@ -1,5 +1,6 @@
 """Array routines for which torch's own CPU version is several times slower than NumPy's."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 _HUGE_PAGE_BYTES = 1 << 22
 _ALIGNMENT = 64
+_LARGEST_MALLOC_THRESHOLD = (1 << 25) - (1 << 16)
 
 
 def empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -20,11 +22,22 @@ def empty(shape: tuple[int, ...], like: Tensor, dtype: torch.dtype | None = None
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     skip = -memory.ctypes.data % _ALIGNMENT
     storage = torch.from_numpy(memory[skip : skip + size]).untyped_storage()
-    return like.new_empty(0, dtype=dtype).set_(storage, 0, shape)
+    return like.new_empty(0, dtype=dtype).set_(storage).resize_(shape)
+
+
+@functools.cache
+def raise_malloc_thresholds() -> None:
+    """glibc gives every large block back to the system, to fault it in again, until it has freed a larger one."""
+    torch.empty(_LARGEST_MALLOC_THRESHOLD, dtype=torch.uint8, device="cpu")
 
 
 def flat_nonzero(mask: Tensor) -> Tensor:
     return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.flatten().nonzero()[:, 0]
+
+
+def not_above(values: Tensor, limit: float) -> Tensor:
+    """True for NaN."""
+    return torch.from_numpy(~(values.numpy() > limit)) if values.is_cpu else ~(values > limit)
 
 
 def argsort_rows(keys: Tensor) -> Tensor:
@@ -87,11 +100,11 @@ class Scratch:
 
     def __init__(self, like: Tensor) -> None:
         self._like = like
-        self._buffers: dict[str, Tensor] = {}
+        self._buffers: dict[tuple[str, torch.dtype], Tensor] = {}
 
     def __call__(self, name: str, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-        size = math.prod(shape)
-        buffer = self._buffers.get(name)
+        size, dtype = math.prod(shape), dtype or self._like.dtype
+        buffer = self._buffers.get((name, dtype))
         if buffer is None or len(buffer) < size:
-            buffer = self._buffers[name] = empty((size + size // 4,), self._like, dtype)
+            buffer = self._buffers[name, dtype] = empty((size + size // 4,), self._like, dtype)
         return buffer[:size].view(shape)

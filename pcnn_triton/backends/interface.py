@@ -45,8 +45,8 @@ class Forces(NamedTuple):
 class Pairs(Protocol):
     """The sparse matrix Φ between one set of targets and one of sources."""
 
-    def repeated(self) -> "Pairs":
-        """The same matrix, which may now spend memory to make many products cheaper."""
+    def stored(self) -> Callable[[Tensor], Tensor] | None:
+        """For one tap: `[N,C] → [Q,C]` by a stored Φ, if that is faster over many products and fits in memory."""
 
     def gather(self, values: Tensor, max_rows: int) -> Iterator[tuple[Rows, Tensor]]:
         """`Σ_i Φ[q,tap,i] values[i,c]`, a block of targets at a time. A block may overwrite the last."""
@@ -77,6 +77,7 @@ class Sampling(NamedTuple):
 class Backend(Protocol):
     """A module with these names."""
 
+    NAME: str
     KEEPS_ORDER: bool
     """Whether a block that holds every target has `None` for its rows."""
 

@@ -1,25 +1,84 @@
-"""Matrix products, each by the fastest route that torch offers on the device."""
+"""Matrix products by the fastest route that torch's public API offers on the device.
+
+On the CPU `torch.matmul` is MKL, which leaves half of an AMD core's AVX-512 unused. A channels-last 1×1
+convolution is the same product through oneDNN, which does not.
+"""
+
+import functools
 
 import torch
+import torch.nn.grad
 import torch.nn.functional as F
 from torch import Tensor
 
-from pcnn_triton.backends.arrays import Scratch
-import os
-MODE = os.environ.get("MODE", "")
+from pcnn_triton.backends.arrays import empty
+
+_LEAST_WORK = 1 << 24  # multiply-adds that repay oneDNN's set-up
+_LARGE_RESULT = 1 << 21
 
 
 def working_dtype(values: Tensor) -> torch.dtype:
-    """The values' own dtype, unless it is a half precision that this CPU would emulate slowly."""
-    if values.is_cpu and values.dtype == torch.float16:
-        return torch.float32
-    if values.is_cpu and values.dtype == torch.bfloat16 and not _has_bfloat16():
-        return torch.float32
-    return values.dtype
+    """The values' own dtype, unless it is a half precision that this CPU would only emulate."""
+    is_native = values.element_size() > 2 or (values.dtype == torch.bfloat16 and cpu_has_bfloat16())
+    return values.dtype if is_native or not values.is_cpu else torch.float32
 
 
-def _has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()
+@functools.cache
+def cpu_has_bfloat16() -> bool:
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+@functools.cache
+def _has_wide_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def round_rows(rows: int) -> int:
+    """oneDNN compiles for each new shape, which takes milliseconds. This leaves four sizes to an octave."""
+    step = 1 << max(rows.bit_length() - 3, 0)
+    return -(-rows // step) * step
+
+
+def matmul(rows: Tensor, matrix: Tensor) -> Tensor:
+    """`rows @ matrix`, where `rows` is contiguous and `matrix` or its transpose is."""
+    count, dtype = len(rows), rows.dtype
+    rows, matrix, use_onednn = _prepare(rows, matrix.to(working_dtype(matrix)), matrix.shape[1])
+    if not use_onednn:
+        product = rows @ matrix
+    elif matrix.is_contiguous():
+        product = _matrix(F.conv_transpose2d(_image(rows), matrix[:, :, None, None]))
+    else:
+        product = _matrix(F.conv2d(_image(rows), matrix.T[:, :, None, None]))
+    return product[:count].to(dtype)
+
+
+def add_outer_products(total: Tensor | None, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
+    """`total + a.T @ b` in `dtype`, reusing the memory of `total`."""
+    a, b, use_onednn = _prepare(a, b.to(working_dtype(b)), b.shape[1])
+    b, shape = _padded(b, len(a)), (a.shape[1], b.shape[1])
+    if use_onednn and shape[0] * shape[1] > _LARGE_RESULT:
+        # oneDNN's weight gradient is three times slower than this once its result leaves the cache.
+        total = empty(shape, a, dtype).zero_() if total is None else total
+        step = round_rows(_LARGE_RESULT // 2 // shape[1] + 1)
+        columns = empty((step, len(a)), a)
+        for part, out in zip(a.split(step, 1), total.split(step), strict=True):
+            out += matmul(columns[: len(out)].copy_(part.T), b)
+        return total
+    product = torch.nn.grad.conv2d_weight(_image(b), (*shape, 1, 1), _image(a)).view(shape) if use_onednn else a.T @ b
+    return product.to(dtype) if total is None else total.add_(product)
+
+
+def _prepare(rows: Tensor, other: Tensor, columns: int) -> tuple[Tensor, Tensor, bool]:
+    rows = rows.to(other.dtype)
+    is_large = rows.is_cpu and rows.numel() * columns >= _LEAST_WORK and _has_wide_onednn()
+    if is_large and rows.dtype != torch.float64:
+        rows = _padded(rows, round_rows(len(rows)))
+    return rows, other, is_large and rows.dtype == torch.float32
+
+
+def _padded(rows: Tensor, count: int) -> Tensor:
+    return rows if len(rows) == count else F.pad(rows, (0, 0, 0, count - len(rows)))
 
 
 def _image(matrix: Tensor) -> Tensor:
@@ -27,49 +86,4 @@ def _image(matrix: Tensor) -> Tensor:
 
 
 def _matrix(image: Tensor) -> Tensor:
-    return image.permute(0, 2, 3, 1).reshape(-1, image.shape[1])
-
-
-def _prefers_convolution(a: Tensor, work: int) -> bool:
-    return a.is_cpu and a.dtype == torch.float32 and work > 1 << 24
-
-
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    if not _prefers_convolution(a, a.numel() * b.shape[1]):
-        dtype = working_dtype(a)
-        return (a.to(dtype) @ b.to(dtype)).to(a.dtype)
-    if not a.is_contiguous():
-        return torch.nn.grad.conv2d_weight(_image(b), (len(a), b.shape[1], 1, 1), _image(a.T))[:, :, 0, 0]
-    if b.is_contiguous():
-        return _matrix(F.conv_transpose2d(_image(a), b[:, :, None, None]))
-    return _matrix(F.conv2d(_image(a), b.T[:, :, None, None]))
-
-
-def gather_tiles(phi: Tensor, values: Tensor, out: Tensor, scratch: Scratch) -> None:
-    """`[M,P,K] × [P,K,C] → [P,M,C]`."""
-    rows, tiles, _ = phi.shape
-    channels = values.shape[2]
-    if channels < 16:
-        out.copy_(torch.bmm(values.mT, phi.permute(1, 2, 0), out=scratch("transposed", tiles, channels, rows)).mT)
-    elif "g" in MODE:
-        image = F.conv_transpose2d(_image(phi.flatten(1)), values.view(-1, channels, 1, 1), groups=tiles)
-        out.copy_(_matrix(image).view(rows, tiles, channels).transpose(0, 1))
-    else:
-        torch.bmm(phi.transpose(0, 1), values, out=out)
-
-
-def scatter_tiles(phi: Tensor, values: Tensor, scratch: Scratch) -> Tensor:
-    """`[M,P,K] × [P,M,C] → [P,K,C]`."""
-    rows, tiles, length = phi.shape
-    channels = values.shape[2]
-    if channels < 16:
-        return torch.bmm(values.mT, phi.transpose(0, 1), out=scratch("parts", tiles, channels, length)).mT
-    if "s" in MODE:
-        v = scratch("v", rows, tiles, channels).copy_(values.transpose(0, 1))
-        return torch.nn.grad.conv2d_weight(_image(v.flatten(1)), (tiles * length, channels, 1, 1), _image(phi.flatten(1)), groups=tiles).view(tiles, length, channels)
-    return torch.bmm(phi.permute(1, 2, 0), values, out=scratch("parts", tiles, length, channels))
-
-
-def pair_products(left: Tensor, right: Tensor, scratch: Scratch) -> Tensor:
-    """`[P,M,C] × [P,K,C] → [P,M,K]`."""
-    return torch.bmm(left, right.mT, out=scratch("pair products", *left.shape[:2], right.shape[1]))
+    return image.permute(0, 2, 3, 1).flatten(0, 2).contiguous()

@@ -26,7 +26,9 @@ def squared_distances(a: np.ndarray, b: np.ndarray, work: np.ndarray | None = No
     return work[0]
 
 
-def sample_in_rounds(tiling: Tiling, ranks: np.ndarray, cloud: int, start: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+def sample_in_rounds(
+    tiling: Tiling, ranks: np.ndarray, cloud: int, start: int, count: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Returns the centres' ranks in order of choice, and the cell at each of the cloud's positions."""
     state = _State(tiling, ranks, cloud, start)
     most = min(max(math.isqrt(len(state.ranks)), 128), 2048)
@@ -93,7 +95,7 @@ class _State:
         self._nearest[centres], self.owner[centres] = -1, centres
         points = self._coords.take(centres, 1)
         corner, reach = torch.from_numpy(points), torch.from_numpy(self.radius[centres] * _ROUNDING_MARGIN)
-        bounds = (torch.full((len(centres),), position) for position in (self._begin, self._end))
+        bounds = (torch.full((len(centres),), position, device="cpu") for position in (self._begin, self._end))
         is_stale = np.zeros(len(self._leaves), bool)
         is_stale[centres // LEAF] = True
         for found in search(self._tiling, Probes(corner, corner, reach, *bounds)):

@@ -1,12 +1,13 @@
 """Find the points near each of many boxes, by walking a tiling's tree for all of them at once."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pcnn_triton.backends.arrays import flat_nonzero, ranges
+from pcnn_triton.backends.arrays import flat_nonzero, not_above, ranges
 from pcnn_triton.backends.tiling import FAN_OUT, LEAF, Tiling, depth, level_starts, node_size
 
 _FRONTIER = 1 << 15  # (probe, node) pairs tested in one step: bounds memory, and stays in cache
@@ -61,7 +62,7 @@ def _split(probe: Tensor) -> list[slice]:
         return [slice(None)] if len(probe) else []
     step = len(probe) // (len(probe) // _FRONTIER + 1) + 1
     cuts = [*torch.searchsorted(probe, probe[::step].contiguous()).tolist(), len(probe)]
-    return [slice(a, b) for a, b in zip(cuts, cuts[1:], strict=False) if a < b]
+    return [slice(a, b) for a, b in pairwise(cuts) if a < b]
 
 
 def _near_children(tiling: Tiling, probes: Probes, level: int, probe: Tensor, node: Tensor) -> Tensor:
@@ -74,12 +75,13 @@ def _near_children(tiling: Tiling, probes: Probes, level: int, probe: Tensor, no
         gaps = gaps.add_(torch.cat([-high, low])).clamp_min_(0)
     else:
         gaps = tiling.coords.unflatten(1, (-1, LEAF)).index_select(1, node)
-        gaps = gaps.sub_(gaps.clamp(low, high))
+        nearest = torch.maximum(gaps, low)
+        gaps = gaps.sub_(torch.minimum(nearest, high, out=nearest))
     distance = gaps[0].square_()
     for gap in gaps[1:]:
         distance.addcmul_(gap, gap)
     # Written so that NaN counts as near: a box that holds one bad point must not hide its others.
-    hits = (distance > probes.reach_squared.index_select(0, probe)[:, None]).logical_not_()
+    hits = not_above(distance.sub_(probes.reach_squared.index_select(0, probe)[:, None]), 0)
 
     size = node_size(level)
     begin, first, last = node * size, probes.first.index_select(0, probe), probes.last.index_select(0, probe)

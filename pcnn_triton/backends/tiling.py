@@ -48,9 +48,7 @@ Sorter = Callable[[Tensor, Tensor, Tensor, int, int], None]
 """Sorts `(coords, order, cloud)` in place, within runs of the first size, down to cells of the second."""
 
 
-def tile(
-    points: Tensor, batch: Tensor, clouds: int, size: int, finish: tuple[int, Sorter] | None = None
-) -> Tiling:
+def tile(points: Tensor, batch: Tensor, clouds: int, size: int, finish: tuple[int, Sorter] | None = None) -> Tiling:
     """Tile `[P,D]` points. `size` is each cloud's point count in a dense batch, and 0 in a packed one.
 
     Cells are cut at multiples of a power of two, so every aligned run of positions is one k-d cell. A backend
@@ -86,9 +84,7 @@ def tile(
     return Tiling(order, cloud, ptr, coords, _boxes(coords, count, depth(largest)))
 
 
-def _sort_runs(
-    coords: Tensor, order: Tensor, cloud: Tensor, first: int, last: int, run: int, mixed: bool
-) -> None:
+def _sort_runs(coords: Tensor, order: Tensor, cloud: Tensor, first: int, last: int, run: int, mixed: bool) -> None:
     """Sort each run of positions along its longest axis. In `mixed` runs, clouds keep their places."""
     if first == last:
         return

@@ -13,74 +13,83 @@ from pcnn_triton.hermite import derivative_factor
 EXP2_UNIT = math.sqrt(math.log2(math.e) / 2)
 """`exp(-v²/2) = exp2(-(v·EXP2_UNIT)²)`, and `exp2` is four times faster."""
 
-_FAR = 1e6  # in widths: keeps 0·distance finite
+FAR = 1e6
+"""Differences are clamped to this before they multiply a Gaussian, which keeps 0·distance finite."""
 
 
 class Gaussians:
-    """Results are laid out `[T, ..., P·K]`, which gives every elementwise loop a long inner axis."""
+    """Work is laid out `[P, ..., T, K]`: inner loops are long, and each thread keeps its own tiles in its cache."""
 
     def __init__(self, targets: Tiling, sources: Tiling, taps: Taps) -> None:
         self._targets, self._sources, self._taps = targets, sources, taps
         self._scratch = Scratch(taps.offsets)
-        self._scale = EXP2_UNIT / (taps.sigma * taps.width)
-        self.shifts = taps.offsets * (EXP2_UNIT / taps.width)
+        unit = EXP2_UNIT / taps.width
+        self._scale, self.shifts = unit / taps.sigma, unit * taps.offsets
         self._zero = taps.offsets.new_zeros(())
         # Negligible factors become exact zeros, because denormal products are slow.
         self._cutoff = min(math.log2(taps.tolerance), -30) if taps.tolerance else -math.inf
         self._is_centred = len(self.shifts) == 1 and not self.shifts.any()
         strides = [math.prod(taps.grid[axis + 1 :]) for axis in range(len(taps.grid))]
         self._grid_lines = [
-            self.shifts[: size * stride : stride, axis, None]
+            self.shifts[: size * stride : stride, axis, None, None]
             for axis, (size, stride) in enumerate(zip(taps.grid, strides, strict=True))
         ]
 
     def differences(self, targets: Tensor, sources: Tensor) -> Tensor:
-        """`[D,T,1,P·K]`: `y - x` in the exponent's units. Subtracting comes first, in the points' own dtype."""
-        tiles, size = targets.shape
-        y = self._targets.coords[:, targets.T, None]
-        x = self._sources.coords.index_select(1, sources.flatten()).view(-1, 1, *sources.shape)
-        out = torch.sub(y, x, out=self._scratch("differences", len(x), size, *sources.shape))
-        scale = self._scale if len(self._scale) == 1 else self._scale[self._targets.cloud[targets[:, :1]]]
-        return out.mul_(scale).view(len(x), size, 1, sources.numel())
+        """`[P,D,T,K]`: `y - x` in the exponent's units. Subtracting comes first, in the points' own dtype."""
+        (tiles, size), length, dims = targets.shape, sources.shape[1], self.shifts.shape[1]
+        y = self._targets.coords.index_select(1, targets.flatten()).view(dims, tiles, size, 1)
+        x = self._sources.coords.index_select(1, sources.flatten()).view(dims, tiles, 1, length)
+        out = self._scratch("differences", tiles, dims, size, length)
+        torch.sub(y, x, out=out.transpose(0, 1))
+        if len(self._scale) == 1:
+            return out.mul_(self._scale)
+        return out.mul_(self._scale.take(self._targets.cloud.take(targets[:, 0])).view(-1, 1, 1, 1))
 
-    def bounded(self, differences: Tensor) -> Tensor:
-        return differences.clamp_(-_FAR, _FAR)
+    def __call__(self, differences: Tensor, dtype: torch.dtype, by_tap: bool = False) -> Tensor:
+        """`[P, T·taps, K]`, or `[P, taps·T, K]` if `by_tap`."""
+        (tiles, _, size, length), orders, taps = differences.shape, self._taps.orders, self._taps.total
+        result = self._scratch("gaussians", tiles, size * taps, length, dtype=dtype)
+        out = (
+            result.view(tiles, taps, size, length) if by_tap else result.view(tiles, size, taps, length).transpose(1, 2)
+        )
+        evaluate = self._on_grid if self._taps.grid and len(self.shifts) > 1 else self._free
+        if not any(map(any, orders)):
+            evaluate(differences, out)
+            return result
+        phi = self._scratch("plain", tiles, len(self.shifts), size, length)
+        evaluate(differences, phi)
+        v = differences.clamp_(-FAR, FAR).transpose(0, 1)[:, :, None] - self.shifts.T[:, None, :, None, None]
+        v.div_(EXP2_UNIT)
+        for index, order in enumerate(orders):
+            torch.mul(phi, derivative_factor(v, order), out=out[:, index :: len(orders)])
+        return result
 
-    def __call__(self, differences: Tensor, dtype: torch.dtype) -> Tensor:
-        """`[T, taps, P·K]`."""
-        phi = self._on_grid(differences, dtype) if len(self.shifts) > 1 and self._taps.grid else self._free(differences)
-        orders = self._taps.orders
-        if any(map(any, orders)):
-            v = (self.bounded(differences) - self.shifts.T[:, None, :, None]).div_(EXP2_UNIT)
-            out = self._scratch("derivatives", *phi.shape[:2], len(orders), phi.shape[2])
-            for index, order in enumerate(orders):
-                torch.mul(phi, derivative_factor(v, order), out=out[:, :, index])
-            phi = out.flatten(1, 2)
-        return phi if phi.dtype == dtype else self._scratch("narrow", *phi.shape, dtype=dtype).copy_(phi)
-
-    def _exp2(self, exponents: Tensor) -> Tensor:
-        return torch.threshold_(exponents, self._cutoff, -math.inf).exp2_()
-
-    def _free(self, differences: Tensor) -> Tensor:
-        shape = (differences.shape[1], len(self.shifts), differences.shape[3])
-        total, exponents = self._zero, self._scratch("exponents", *shape)
-        for axis, along in enumerate(differences):
+    def _free(self, differences: Tensor, out: Tensor) -> None:
+        total, exponents = self._zero, self._scratch("exponents", *out.shape)
+        for axis, along in enumerate(differences.split(1, 1)):
             if not self._is_centred:
-                along = torch.sub(along, self.shifts[:, axis, None], out=self._scratch("along", *shape))
+                along = torch.sub(along, self.shifts[:, axis, None, None], out=self._scratch("along", *out.shape))
             total = torch.addcmul(total, along, along, value=-1, out=exponents)
-        return self._exp2(exponents)
+        self._exp2(exponents, out)
 
-    def _on_grid(self, differences: Tensor, dtype: torch.dtype) -> Tensor:
+    def _on_grid(self, differences: Tensor, out: Tensor) -> None:
         """A Gaussian separates by axis, so a 3×3×3 grid needs 9 exponentials."""
-        _, size, _, pairs = differences.shape
-        factors = self._scratch("factors", size, sum(self._taps.grid), pairs)
-        for along, line, out in zip(differences, self._grid_lines, factors.split(self._taps.grid, 1), strict=True):
-            torch.sub(along, line, out=out)
-        self._exp2(torch.addcmul(self._zero, factors, factors, value=-1, out=factors))
-        if dtype != factors.dtype:
-            factors = self._scratch("narrow factors", *factors.shape, dtype=dtype).copy_(factors)
-        phi, *others = factors.split(self._taps.grid, 1)
-        for axis, factor in enumerate(others):
-            out = self._scratch(f"product {axis}", size, phi.shape[1], factor.shape[1], pairs, dtype=dtype)
-            phi = torch.mul(phi[:, :, None], factor[:, None], out=out).flatten(1, 2)
-        return phi
+        (tiles, _, *pairs), grid = differences.shape, list(self._taps.grid)
+        exponents = self._scratch("factors", tiles, sum(grid), *pairs)
+        for along, line, part in zip(differences.split(1, 1), self._grid_lines, exponents.split(grid, 1), strict=True):
+            torch.sub(along, line, out=part)
+        factors = self._scratch("factors", *exponents.shape, dtype=out.dtype)
+        self._exp2(torch.addcmul(self._zero, exponents, exponents, value=-1, out=exponents), factors)
+        slow, *middle, fast = factors.split(grid, 1)
+        for factor in middle:
+            plane = self._scratch("plane", tiles, *grid[:2], *pairs, dtype=out.dtype)
+            slow = torch.mul(slow[:, :, None], factor[:, None], out=plane).flatten(1, 2)
+        torch.mul(slow[:, :, None], fast[:, None], out=out.unflatten(1, (-1, grid[-1])))
+
+    def _exp2(self, exponents: Tensor, out: Tensor) -> None:
+        torch.threshold_(exponents, self._cutoff, -math.inf)
+        if out.dtype == exponents.dtype:
+            torch.exp2(exponents, out=out)
+        else:
+            out.copy_(exponents.exp2_())

@@ -1,21 +1,22 @@
 """The Gaussian sum in plain torch: one small matrix product for each tile of targets."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pcnn_triton.backends import products
-from pcnn_triton.backends.arrays import Scratch, add_rows, empty
+from pcnn_triton.backends.arrays import Scratch, add_rows, empty, flat_nonzero, inverse, raise_malloc_thresholds
 from pcnn_triton.backends.interface import Forces, Rows, RowValues, Taps
 from pcnn_triton.backends.tiling import Tiling
-from pcnn_triton.backends.torch_gaussians import EXP2_UNIT, Gaussians
+from pcnn_triton.backends.torch_gaussians import EXP2_UNIT, FAR, Gaussians
 from pcnn_triton.backends.torch_plan import Group, blocks, groups
 
-import os
-_GAUSSIANS_PER_GROUP = 1 << int(os.environ.get("GG", 21))
-TS = int(os.environ.get("TS", 8))
-TS1 = int(os.environ.get("TS1", 32))
+_NARROW = 16  # channels; fewer than a vector holds
+_CPU_GROUP = 1 << 21  # numbers in a group's working set: about what two cores' own caches hold
+_ACCELERATOR_GROUP = 1 << 26
+_STORED_PAIRS = 1 << 26
 
 
 class TorchPairs:
@@ -24,42 +25,71 @@ class TorchPairs:
     def __init__(self, targets: Tiling, sources: Tiling, taps: Taps) -> None:
         self._targets, self._sources, self._taps = targets, sources, taps
         self._gaussians = Gaussians(targets, sources, taps)
-        budget = _GAUSSIANS_PER_GROUP if taps.sigma.is_cpu else 32 * _GAUSSIANS_PER_GROUP
-        self._max_pairs = max(budget // (taps.total + 4), 1)
+        self._scratch = Scratch(taps.sigma)
+        # A larger tile shares more of the work on its sources, but has more of them out of each target's reach.
+        self._tile_size = 8 if taps.total > 4 else 32
+        self._budget = _CPU_GROUP if taps.sigma.is_cpu else _ACCELERATOR_GROUP
+        raise_malloc_thresholds()
 
-    def repeated(self) -> "TorchPairs":
-        return self
+    def stored(self) -> Callable[[Tensor], Tensor] | None:
+        rows, counts, columns, entries, total = [], [], [], [], 0
+        for group in self._groups(1, len(self._targets.order)):
+            if total > _STORED_PAIRS or group.sources.shape[1] > self._longest_piece():
+                return None
+            phi = self._gaussians(self._gaussians.differences(group.targets, group.sources), self._taps.sigma.dtype)
+            matters = (phi >= self._taps.tolerance) & (group.sources < len(self._sources.order))[:, None]
+            kept = flat_nonzero(matters)
+            rows.append(group.targets.flatten())
+            counts.append(matters.sum(2).flatten())
+            columns.append(self._sources.order.take(group.sources[:, None].expand_as(phi).take(kept)).int())
+            entries.append(phi.take(kept))
+            total += len(kept)
+        sizes, index, weights = torch.cat(counts), torch.cat(columns), torch.cat(entries)
+        starts, owners = (sizes.cumsum(0) - sizes).int(), self._targets.order[torch.cat(rows)]
+        # A short tile repeats a target, and the first of its equal rows is used.
+        slots = torch.arange(len(owners), device=owners.device)
+        row_of = torch.empty_like(self._targets.order).scatter_reduce_(0, owners, slots, "amin", include_self=False)
+        return lambda values: F.embedding_bag(
+            index, values, starts, mode="sum", per_sample_weights=weights
+        ).index_select(0, row_of)
 
     def gather(self, values: Tensor, max_rows: int) -> Iterator[tuple[Rows, Tensor]]:
-        dtype, values = values.dtype, self._sorted(values, products.working_dtype(values))
         scratch = Scratch(values)
         shape = (self._taps.total, values.shape[1])
+        by_position = self._sorted(values, products.working_dtype(values))
         for rows, block, sizes in self._blocks(values.shape[1], max_rows):
-            sums = empty((len(rows), *shape), values) if len(rows) == len(self._targets.order) else scratch("block", len(rows), *shape)
+            is_whole = len(rows) == len(self._targets.order)
+            sums = empty((len(rows), *shape), values) if is_whole else scratch("block", len(rows), *shape)
             for group, out in zip(block, sums.split(sizes), strict=True):
                 if group.real is None:
-                    self._gather_group(group, values, out, scratch)
+                    self._gather_group(group, by_position, out)
                 else:
                     padded = scratch("padded", group.targets.numel(), *shape)
-                    self._gather_group(group, values, padded, scratch)
+                    self._gather_group(group, by_position, padded)
                     torch.index_select(padded, 0, group.real, out=out)
-            yield rows, sums.to(dtype)
+            yield rows, sums
 
     def scatter(self, values: RowValues, like: Tensor, max_rows: int) -> Tensor:
         dtype, channels = products.working_dtype(like), like.shape[-1]
-        total = empty((len(self._sources.order) + 1, channels), self._taps.sigma).zero_()
-        scratch = Scratch(like.new_empty(0, dtype=dtype))
+        count = len(self._sources.order) + 1
+        # A few channels are faster kept apart: `_product` gives them that way too.
+        by_channel = channels < _NARROW and like.is_cpu
+        total = empty((channels, count) if by_channel else (count, channels), self._taps.sigma).zero_()
         for group, left in self._with_values(values, dtype, channels, max_rows):
-            for sources, _, phi in self._pieces(group, dtype):
-                parts = products.scatter_tiles(phi, left, scratch)
-                add_rows(total, sources.flatten(), parts.flatten(0, 1).to(total.dtype))
-        return _in_callers_order(total, self._sources).to(like.dtype)
+            for sources, differences in self._pieces(group):
+                parts = self._product("parts", self._gaussians(differences, dtype).mT, left.flatten(1, 2)).to(
+                    total.dtype
+                )
+                if by_channel:
+                    total.index_add_(1, sources.flatten(), parts.permute(2, 0, 1).flatten(1))
+                else:
+                    add_rows(total, sources.flatten(), parts.flatten(0, 1))
+        return _in_callers_order(total.T.contiguous() if by_channel else total, self._sources).to(like.dtype)
 
     def forces(self, left: RowValues, right: Tensor, max_rows: int, wanted: tuple[bool, bool]) -> Forces:
         shifts = self._gaussians.shifts
         dims, channels = shifts.shape[1], right.shape[1]
         right = self._sorted(right, shifts.dtype)
-        scratch = Scratch(shifts)
         on_targets = shifts.new_zeros(len(self._targets.order), dims + 1)
         on_sources = shifts.new_zeros(len(right), dims)
         on_offsets = torch.zeros_like(shifts)
@@ -67,20 +97,20 @@ class TorchPairs:
         tap_moments = torch.cat([shifts.T, torch.ones_like(shifts.T[:1])])
         for group, values in self._with_values(left, shifts.dtype, channels, max_rows):
             tiles, size = group.targets.shape
-            for sources, differences, phi in self._pieces(group, shifts.dtype):
-                energy = products.pair_products(values, _select(right, sources, scratch), scratch)
-                energy = phi.mul_(energy.transpose(0, 1)).view(size, len(shifts), -1)
-                d = self._gaussians.bounded(differences)[:, :, 0].transpose(0, 1)
-                moments = torch.matmul(tap_moments, energy)
+            values = values.transpose(1, 2).flatten(1, 2)
+            for sources, differences in self._pieces(group):
+                phi = self._gaussians(differences, shifts.dtype, by_tap=True)
+                energy = phi.mul_(self._product("pair products", values, self._select(right, sources).mT))
+                energy, d = energy.view(tiles, len(shifts), -1), differences.clamp_(-FAR, FAR).flatten(2)
+                moments = self._product("moments", tap_moments.expand(tiles, -1, -1), energy)
                 force = moments[:, :dims].addcmul_(moments[:, dims:], d, value=-1)
                 if wanted[1]:
-                    add_rows(on_sources, sources.flatten(), force.sum(0).T)
+                    add_rows(on_sources, sources.flatten(), force.unflatten(2, (size, -1)).sum(2).mT.flatten(0, 1))
                 if wanted[0]:
-                    torch.sum(force * d, 1, out=moments[:, dims])
-                    sums = moments.view(size, dims + 1, tiles, -1).sum(3).permute(2, 0, 1)
-                    add_rows(on_targets, group.targets.flatten(), sums.flatten(0, 1))
-                    pull = torch.matmul(d, energy.mT).sum(0).T
-                    on_offsets += shifts * energy.sum((0, 2))[:, None] - pull
+                    on_offsets += shifts * energy.sum(2).sum(0)[:, None] - torch.bmm(d, energy.mT).sum(0).T
+                    torch.sum(d.mul_(force), 1, out=moments[:, dims])
+                    sums = moments.unflatten(2, (size, -1)).sum(3)
+                    add_rows(on_targets, group.targets.flatten(), sums.mT.flatten(0, 1))
         on_targets = _in_callers_order(on_targets, self._targets) / EXP2_UNIT
         on_sources = _in_callers_order(on_sources, self._sources) / EXP2_UNIT
         return Forces(on_targets[:, :dims], on_targets[:, dims] / EXP2_UNIT, on_offsets / EXP2_UNIT, on_sources)
@@ -92,50 +122,66 @@ class TorchPairs:
         out[-1] = 0
         return out
 
+    def _groups(self, channels: int, max_rows: int) -> Iterator[Group]:
+        max_pairs = self._budget // (self._taps.total + 4 + 4 * channels // self._tile_size)
+        return groups(self._targets, self._sources, self._taps, self._tile_size, max_pairs, max_rows)
+
+    def _longest_piece(self) -> int:
+        return max(self._budget // (self._taps.total + 4) // self._tile_size, 16)
+
     def _blocks(self, channels: int, max_rows: int) -> Iterator[tuple[Tensor, list[Group], list[int]]]:
         """Yields a block's rows in the caller's order, its groups, and how many rows each of those has."""
-        tile_size = TS if self._taps.total > 4 else TS1
-        max_pairs = self._max_pairs
-        plan = groups(self._targets, self._sources, self._taps, tile_size, max_pairs, max_rows)
-        for block, rows in blocks(plan, max_rows):
+        for block in blocks(self._groups(channels, max_rows), max_rows):
+            rows = [group.rows for group in block]
             yield self._targets.order.index_select(0, torch.cat(rows)), block, [len(part) for part in rows]
 
     def _with_values(
         self, values: RowValues, dtype: torch.dtype, channels: int, max_rows: int
     ) -> Iterator[tuple[Group, Tensor]]:
-        """Each group with its `[P, T·taps, C]` values, which are zero for repeated targets."""
+        """Each group with its `[P, T, taps, C]` values, which are zero for repeated targets."""
         for rows, block, sizes in self._blocks(channels, max_rows):
             for group, part in zip(block, values(rows).to(dtype).split(sizes), strict=True):
                 if group.real is not None:
                     part = part.new_zeros(group.targets.numel(), *part.shape[1:]).index_copy_(0, group.real, part)
-                yield group, part.reshape(len(group.targets), -1, channels)
+                yield group, part.unflatten(0, group.targets.shape)
 
-    def _pieces(self, group: Group, dtype: torch.dtype) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Sources, differences and `[T·taps, P, K]` Gaussians. One piece, unless a single list is huge."""
-        step = max(self._max_pairs // group.targets.shape[1], 16)
+    def _pieces(self, group: Group) -> Iterator[tuple[Tensor, Tensor]]:
+        """Sources and differences. There is one piece, unless a single tile's list is huge."""
+        step = self._longest_piece()
         for begin in range(0, group.sources.shape[1], step):
             sources = group.sources[:, begin : begin + step]
-            differences = self._gaussians.differences(group.targets, sources)
-            yield sources, differences, self._gaussians(differences, dtype).view(-1, *sources.shape)
+            yield sources, self._gaussians.differences(group.targets, sources)
 
-    def _gather_group(self, group: Group, values: Tensor, out: Tensor, scratch: Scratch) -> None:
+    def _gather_group(self, group: Group, values: Tensor, out: Tensor) -> None:
         out = out.view(len(group.targets), -1, values.shape[1])
-        if not group.sources.numel():
-            out.zero_()
         total = None
-        for sources, _, phi in self._pieces(group, values.dtype):
-            products.gather_tiles(phi, _select(values, sources, scratch), out, scratch)
+        for sources, differences in self._pieces(group):
+            phi, selected = self._gaussians(differences, values.dtype), self._select(values, sources)
             if sources.shape != group.sources.shape:
-                total = out.to(self._taps.sigma.dtype, copy=True) if total is None else total.add_(out)
+                sums = self._product("sums", phi, selected)
+                total = sums.to(self._taps.sigma.dtype, copy=True) if total is None else total.add_(sums)
+            elif values.shape[1] >= _NARROW and values.dtype == out.dtype:
+                torch.bmm(phi, selected, out=out)
+            else:
+                total = self._product("sums", phi, selected)
         if total is not None:
             out.copy_(total)
+        elif not group.sources.numel():
+            out.zero_()
 
+    def _select(self, values: Tensor, sources: Tensor) -> Tensor:
+        out = self._scratch("selected", sources.numel(), values.shape[1], dtype=values.dtype)
+        return torch.index_select(values, 0, sources.flatten(), out=out).view(*sources.shape, -1)
 
-def _select(values: Tensor, sources: Tensor, scratch: Scratch) -> Tensor:
-    out = scratch("selected", sources.numel(), values.shape[1])
-    return torch.index_select(values, 0, sources.flatten(), out=out).view(*sources.shape, -1)
+    def _product(self, name: str, a: Tensor, b: Tensor) -> Tensor:
+        """`a @ b` for each tile. MKL is several times faster when the short side of the result is its rows."""
+        if a.shape[2] == 1:
+            return torch.mul(a, b, out=self._scratch(name, len(a), a.shape[1], b.shape[2], dtype=a.dtype))
+        if b.shape[2] < min(_NARROW, a.shape[1]):
+            return self._product(name, b.mT, a.mT).mT
+        return torch.bmm(a, b, out=self._scratch(name, len(a), a.shape[1], b.shape[2], dtype=a.dtype))
 
 
 def _in_callers_order(by_position: Tensor, tiling: Tiling) -> Tensor:
-    count = len(tiling.order)
-    return empty((count, by_position.shape[1]), by_position).index_copy_(0, tiling.order, by_position[:count])
+    out = empty((len(tiling.order), by_position.shape[1]), by_position)
+    return torch.index_select(by_position, 0, inverse(tiling.order), out=out)

@@ -13,7 +13,7 @@ from pcnn_triton.backends.interface import Taps
 from pcnn_triton.backends.search import Probes, search
 from pcnn_triton.backends.tiling import Tiling
 
-_LIST_STEP = 16  # lists are padded to whole vectors, which also limits the shapes that oneDNN compiles for
+_LIST_STEP = 8  # lists are padded to whole vectors
 
 
 class Group(NamedTuple):
@@ -46,17 +46,19 @@ def groups(
         short, sizes = is_short[tiles].cpu().numpy(), lengths.cpu().numpy()
         ranking = np.lexsort((-sizes, short))
         chosen = torch.from_numpy(ranking).to(tiles.device)
-        tiles, starts, lengths = tiles[chosen], starts[chosen, None], lengths[chosen, None]
+        tiles, starts, lengths = tiles[chosen], starts[chosen], lengths[chosen, None]
         tile_members = members[tiles]
-        positions = torch.cat([positions, positions.new_full((1,), spare)])
-        cuts = _cut(sizes[ranking], short[ranking], max_pairs // tile_size, max(max_rows // tile_size, 1))
+        cuts = list(_cut(sizes[ranking], short[ranking], max_pairs // tile_size, max(max_rows // tile_size, 1)))
+        steps = torch.arange(max(length for _, length in cuts), device=tiles.device)
+        positions = torch.cat([positions, steps])
         for part, length in cuts:
-            steps = torch.arange(length, device=tiles.device)
-            index = (starts[part] + steps).masked_fill_(steps >= lengths[part], len(positions) - 1)
+            lists = positions.unfold(0, length, 1).index_select(0, starts[part])
+            shortest = sizes[ranking[part.stop - 1]]
+            lists[:, shortest:].masked_fill_(steps[shortest:length] >= lengths[part], spare)
             real = None
             if short[ranking[part.stop - 1]]:
                 real = flat_nonzero(slots[tiles[part]] == tile_members[part])
-            yield Group(tile_members[part], positions.index_select(0, index.flatten()).view_as(index), real)
+            yield Group(tile_members[part], lists, real)
 
     lonely = torch.ones_like(is_short)
     for found in search(sources, _probes(targets.coords[:, members], cloud, sources, taps)):
@@ -67,21 +69,24 @@ def groups(
         yield from batch(tiles, torch.zeros_like(tiles), tiles[:0])
 
 
-def blocks(all_groups: Iterable[Group], max_rows: int) -> Iterator[tuple[list[Group], list[Tensor]]]:
-    """Runs of groups with about `max_rows` targets at most, and each group's rows."""
+def blocks(all_groups: Iterable[Group], max_rows: int) -> Iterator[list[Group]]:
+    """Runs of groups with `max_rows` targets each, as nearly as whole tiles allow."""
     block: list[Group] = []
-    rows: list[Tensor] = []
-    total = 0
+    room = max_rows
     for group in all_groups:
-        group_rows = group.rows
-        if block and total + len(group_rows) > max_rows:
-            yield block, rows
-            block, rows, total = [], [], 0
+        size = group.targets.shape[1]
+        while group.real is None and size <= room < group.targets.numel():
+            fit = room // size
+            yield [*block, Group(group.targets[:fit], group.sources[:fit], None)]
+            block, room, group = [], max_rows, Group(group.targets[fit:], group.sources[fit:], None)
+        count = group.targets.numel() if group.real is None else len(group.real)
+        if block and count > room:
+            yield block
+            block, room = [], max_rows
         block.append(group)
-        rows.append(group_rows)
-        total += len(group_rows)
+        room -= count
     if block:
-        yield block, rows
+        yield block
 
 
 def _probes(tiles: Tensor, cloud: Tensor, sources: Tiling, taps: Taps) -> Probes:

@@ -22,7 +22,7 @@ def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
     with np.errstate(over="ignore", invalid="ignore"):
         if is_large.any():
             tiling, ranks = Tiling(*(part.cpu() for part in job.tiling)), job.spatial_ranks().cpu().numpy()
-            for cloud in np.flatnonzero(is_large):
+            for cloud in np.flatnonzero(is_large).tolist():
                 chosen, cell = sample_in_rounds(tiling, ranks, cloud, start[cloud], counts[cloud])
                 centres[out_ptr[cloud] : out_ptr[cloud + 1]] = chosen
                 cells[ranks[ptr[cloud] : ptr[cloud + 1]]] = cell + out_ptr[cloud]

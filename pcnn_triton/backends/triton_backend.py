@@ -9,9 +9,10 @@ from pcnn_triton.backends import tiling as tilings
 from pcnn_triton.backends.interface import Forces, Rows, RowValues, Sampling, Taps
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton_kernels import farthest_points as sampling
-from pcnn_triton_kernels import forces, gaussian_sum, kd_sort
+from pcnn_triton_kernels import forces, gaussian_sum, kd_sort, runtime
 from pcnn_triton_kernels.arguments import Problem, Side
 
+NAME = "triton"
 KEEPS_ORDER = True
 
 
@@ -28,29 +29,29 @@ class TritonPairs:
         taps = taps._replace(offsets=taps.offsets.contiguous())
         self._problem = Problem(target_side, source_side, *taps)
 
-    def repeated(self) -> "TritonPairs":
-        return self
+    def stored(self) -> None:
+        return None
 
     def gather(self, values: Tensor, max_rows: int) -> Iterator[tuple[Rows, Tensor]]:
-        values = values.contiguous()
+        operand = _operand(values)
         for chunk, rows in self._chunks(max_rows):
-            yield rows, gaussian_sum.gather(values, self._problem, chunk)
+            yield rows, gaussian_sum.gather(operand, self._problem, chunk).to(values.dtype)
 
     def scatter(self, values: RowValues, like: Tensor, max_rows: int) -> Tensor:
         if 0 < len(self._order) <= max_rows:
-            return gaussian_sum.scatter(values(None), self._problem)
+            return gaussian_sum.scatter(_operand(values(None)), self._problem).to(like.dtype)
         total = self._problem.sigma.new_zeros(self._source_count, like.shape[-1])
         for chunk, rows in self._chunks(max_rows):
-            gaussian_sum.scatter(values(rows), self._problem, chunk, total)
+            gaussian_sum.scatter(_operand(values(rows)), self._problem, chunk, total)
         return total.to(like.dtype)
 
     def forces(self, left: RowValues, right: Tensor, max_rows: int, wanted: tuple[bool, bool]) -> Forces:
-        offsets, right = self._problem.offsets, right.contiguous()
+        offsets, right = self._problem.offsets, _operand(right)
         dims = offsets.shape[1]
         on_targets, on_offsets = offsets.new_zeros(len(self._order), dims + 1), torch.zeros_like(offsets)
         on_sources = offsets.new_zeros(self._source_count, dims)
         for chunk, rows in self._chunks(max_rows):
-            values = left(rows)
+            values = _operand(left(rows))
             if wanted[0]:
                 moments = forces.on_targets(values, right, self._problem, chunk)
                 on_targets[slice(None) if rows is None else rows] = moments.sum(1)
@@ -78,6 +79,11 @@ def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
     if job.largest <= sampling.RESIDENT_POINTS:
         return sampling.sample_resident(*arguments)
     return sampling.sample_tiled(*arguments, job.spatial_ranks())
+
+
+def _operand(values: Tensor) -> Tensor:
+    """Triton's interpreter computes on the raw bits of bfloat16, and is silently wrong."""
+    return (values.float() if runtime.INTERPRETED and values.dtype == torch.bfloat16 else values).contiguous()
 
 
 def _side(tiling: Tiling, origins: Tensor | None) -> Side:

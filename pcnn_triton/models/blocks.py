@@ -54,9 +54,7 @@ class Encoder(nn.Module):
 
     def __init__(self, in_channels: int, widths: Sequence[int], levels: Sequence[int | float], dim: int) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(
-            ConvBlock(*pair, dim) for pair in zip([in_channels, *widths], widths, strict=False)
-        )
+        self.blocks = nn.ModuleList(ConvBlock(*pair, dim) for pair in zip([in_channels, *widths], widths, strict=False))
         self.pools = nn.ModuleList(
             VoronoiPool(ratio=level) if isinstance(level, float) else VoronoiPool(level) for level in levels
         )

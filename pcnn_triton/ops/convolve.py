@@ -55,8 +55,7 @@ class _WeightGradient:
         self._total: Tensor | None = None
 
     def add(self, rows: Rows, sums: Tensor) -> None:
-        part = products.matmul(sums.flatten(1).T, take(self._grad, rows))
-        self._total = part if self._total is None else self._total.to(self._dtype).add_(part)
+        self._total = products.add_outer_products(self._total, sums.flatten(1), take(self._grad, rows), self._dtype)
 
     def tapping(self, blocks: Iterable[tuple[Rows, Tensor]]) -> Iterator[tuple[Rows, Tensor]]:
         for block in blocks:
@@ -77,7 +76,15 @@ def _convolve(values: Tensor, weight: Tensor, keep: bool, geometry: Geometry) ->
         blocks = geometry.pairs().gather(values, geometry.block_rows(values, weight))
         return _times_weight(blocks, weight, count), *kept
     [(rows, sums)] = geometry.pairs().gather(values, sys.maxsize)
-    return _times_weight([(rows, sums)], weight, count), sums.flatten(), kept[1] if rows is None else rows
+    return (
+        _times_weight(_in_blocks(rows, sums, geometry.block_rows(values, weight)), weight, count),
+        sums.flatten(),
+        kept[1] if rows is None else rows,
+    )
+
+
+def _in_blocks(rows: Rows, sums: Tensor, size: int) -> Iterable[tuple[Rows, Tensor]]:
+    return [(rows, sums)] if rows is None else zip(rows.split(size), sums.split(size), strict=True)
 
 
 def _nothing_kept(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,7 +125,9 @@ def _convolve_backward(
     if to_weight:
         total = _WeightGradient(grad, geometry)
         if len(sums):
-            total.add(rows if len(rows) else None, sums.view(-1, taps, c_in))
+            kept = rows if len(rows) else None, sums.view(-1, taps, c_in)
+            for block in _in_blocks(*kept, geometry.block_rows(values, weight)):
+                total.add(*block)
         else:
             for block in geometry.pairs().gather(values, geometry.block_rows(values, weight)):
                 total.add(*block)

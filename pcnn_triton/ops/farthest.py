@@ -11,12 +11,7 @@ from pcnn_triton.backends.tiling import Tiling
 
 @torch.library.custom_op("pcnn_triton::farthest_points", mutates_args=())
 def farthest_points(
-    points: Tensor,
-    tiling: list[Tensor],
-    counts: Tensor,
-    start: Tensor | None,
-    dense_total: int | None,
-    backend: str,
+    points: Tensor, tiling: list[Tensor], counts: Tensor, start: Tensor | None, dense_total: int | None, backend: str
 ) -> tuple[Tensor, Tensor]:
     """Choose `counts[b]` of the `[P,D]` points in cloud b, beginning with `points[start[b]]`.
 
@@ -58,12 +53,7 @@ def _outermost(ranked: Tensor, tiling: Tiling) -> Tensor:
 
 @farthest_points.register_fake
 def _(
-    points: Tensor,
-    tiling: list[Tensor],
-    counts: Tensor,
-    start: Tensor | None,
-    dense_total: int | None,
-    backend: str,
+    points: Tensor, tiling: list[Tensor], counts: Tensor, start: Tensor | None, dense_total: int | None, backend: str
 ) -> tuple[Tensor, Tensor]:
     total = torch.library.get_ctx().new_dynamic_size() if dense_total is None else dense_total
     return counts.new_empty(total), counts.new_empty(points.shape[0])

@@ -59,8 +59,7 @@ def geometry_gradients(
 
     sigma, offsets, width = geometry.sigma, geometry.offsets, geometry.width
     target_cloud, source_cloud = (
-        unsort(side.cloud, side.order)
-        for side in (geometry.target_tiling, geometry.source_tiling)
+        unsort(side.cloud, side.order) for side in (geometry.target_tiling, geometry.source_tiling)
     )
     scale = (sigma * width).reciprocal()[:, None]
     gradients = (
@@ -153,7 +152,7 @@ def _(sums: Tensor, geometry: Geometry) -> Tensor:
 @register_fake(_forces)
 def _(*arguments: Any) -> tuple[Tensor, ...]:
     geometry = arguments[-1]
-    shapes = geometry.targets.shape, geometry.targets.shape[:1], geometry.offsets.shape, geometry.sources.shape
+    shapes = (geometry.targets.shape, geometry.targets.shape[:1], geometry.offsets.shape, geometry.sources.shape)
     return tuple(geometry.sigma.new_empty(shape) for shape in shapes)
 
 

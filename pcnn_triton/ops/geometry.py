@@ -1,6 +1,5 @@
 """Everything that defines a Gaussian sum apart from its values, in the flat form that custom ops take."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +25,7 @@ SCHEMA = ", ".join(
 TENSORS = DIFFERENTIABLE + 2 * len(Tiling._fields)
 ARGUMENTS = TENSORS + 4
 
-_BLOCK_BYTES = {"cpu": 1 << 23}
+_BLOCK_BYTES = {"cpu": 3 << 22}
 _ACCELERATOR_BLOCK_BYTES = 1 << 30
 
 
@@ -90,7 +89,8 @@ class Geometry(NamedTuple):
         """How many targets' `[taps, C]` sums to hold at once. Each block re-reads the whole weight."""
         row_bytes = max(self.taps * values.shape[-1] * values.element_size(), 1)
         budget = _BLOCK_BYTES.get(values.device.type, _ACCELERATOR_BLOCK_BYTES)
-        return max(math.ceil(budget / row_bytes), 0 if weight is None else min(2 * weight.shape[-1], 1024))
+        rows = max(budget // row_bytes, 1 if weight is None else min(2 * weight.shape[-1], 1024))
+        return 1 << (rows * 3 // 2).bit_length() - 1
 
 
 def operator(name: str, inputs: str, outputs: str) -> Callable[[Callable[..., Any]], Any]:

@@ -66,11 +66,13 @@ def _iterate(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
     tiling, channels = geometry.source_tiling, values.shape[1]
     cloud = unsort(tiling.cloud, tiling.order)
     # The inverse magnifies what the sum drops, as a derivative does.
-    pairs = geometry.pairs(extra_order=1).repeated()
+    pairs = geometry.pairs(extra_order=1)
+    stored = pairs.stored()
 
     def multiply(vector: Tensor) -> Tensor:
         parts = torch.view_as_real(vector).flatten(1)
-        sums = assemble(pairs.gather(parts, geometry.block_rows(parts)), (len(parts), 1, 2 * channels), parts)
+        shape = (len(parts), 1, 2 * channels)
+        sums = stored(parts) if stored else assemble(pairs.gather(parts, geometry.block_rows(parts)), shape, parts)
         return torch.view_as_complex(sums.view(-1, channels, 2)).sub_(vector, alpha=1j * shift)
 
     def per_cloud(terms: Tensor) -> Tensor:

@@ -22,5 +22,5 @@ def _tile(points: Tensor, batch: Tensor, clouds: int, size: int, backend: str) -
 @_tile.register_fake
 def _(points: Tensor, batch: Tensor, clouds: int, size: int, backend: str) -> Tensors:
     count, dims = points.shape
-    coords, boxes = points.new_empty(dims, padded_count(count)), points.new_empty(2 * dims, level_starts(count)[-1])
+    coords, boxes = (points.new_empty(dims, padded_count(count)), points.new_empty(2 * dims, level_starts(count)[-1]))
     return batch.new_empty(count), batch.new_empty(count), batch.new_empty(clouds + 1), coords, boxes

@@ -1,0 +1,5 @@
+import sys
+
+from pcnn_triton.cli import main
+
+sys.exit(main())

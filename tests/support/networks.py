@@ -1,0 +1,38 @@
+"""Small versions of the three networks, and a module that builds its own `Cloud`."""
+
+import torch
+
+import pcnn_triton as pcnn
+from pcnn_triton.models import Classifier, NormalEstimator, Segmenter
+
+MODELS = ("classifier", "segmenter", "normals")
+
+
+def small_model(name, **options):
+    if name == "classifier":
+        return Classifier(5, levels=(12,), widths=(6, 8), head_widths=(8,), dropout=0, **options)
+    if name == "segmenter":
+        return Segmenter(4, 3, levels=(0.25, 4), widths=(6, 8), dropout=0, **options)
+    return NormalEstimator(levels=(12,), widths=(6,), **options)
+
+
+class Layers(torch.nn.Module):
+    """Every module, and every operator on fields."""
+
+    def __init__(self, backend="auto"):
+        super().__init__()
+        self.backend = backend
+        self.first = pcnn.nn.PCNNConv(3, 6, learn_offsets=True, learn_kernel_scale=True)
+        self.pool, self.upsample = pcnn.nn.VoronoiPool(ratio=0.3, reduce="mean"), pcnn.nn.Upsample()
+        self.second = pcnn.nn.PCNNConv(6, 2, extension="interpolate", ridge=0.1)
+
+    def forward(self, points, batch=None, *, ptr=None, batch_size=None, start=None):
+        sigma = points.new_full((), points.shape[-2]).rsqrt()
+        fine = pcnn.Cloud(points, sigma, batch=batch, ptr=ptr, batch_size=batch_size, backend=self.backend)
+        pooled, coarse = self.pool(self.first(points.to(self.first.weight.dtype), fine).tanh(), fine, start)
+        field = pcnn.extend(self.upsample(self.second(pooled, coarse), coarse, fine), fine)
+        return pcnn.restrict(field.gradient()).sum(-1) + pcnn.restrict(field.laplacian()) * sigma
+
+
+def network(name, **options):
+    return Layers(**options) if name == "layers" else small_model(name, **options)

@@ -1,0 +1,88 @@
+"""`Cloud` as a snapshot, `Grid` and `suggest_sigma`."""
+
+import contextlib
+import copy
+import pickle
+
+import pytest
+import torch
+
+import pcnn_triton as pcnn
+from tests.support.compare import convolution, error, evaluate, layer_inputs, shapes
+
+
+@pytest.mark.parametrize("first_use", [contextlib.nullcontext, torch.no_grad, torch.inference_mode])
+def test_a_cloud_keeps_its_points_and_gradients_however_it_is_reused(any_backend, first_use):
+    inputs = layer_inputs(torch.rand(40, 3), sigma=torch.tensor(0.2), taps=2) | {"offsets": torch.randn(2, 3)}
+    points, sigma = (inputs[name].clone().requires_grad_() for name in ("points", "sigma"))
+    cloud, offsets = pcnn.Cloud(points, sigma, backend=any_backend), inputs["offsets"] + 5
+    with first_use():
+        pcnn.conv(inputs["features"], cloud, inputs["weight"], offsets)
+    with torch.no_grad():
+        points += torch.rand(40, 3)
+        sigma *= 2
+        offsets.copy_(inputs["offsets"])
+
+    def summed(*arguments, **options):
+        return convolution()(*arguments, **options).sum() * torch.ones(())
+
+    expected = evaluate(summed, inputs, "reference", torch.float64)
+    factor = torch.randn((), generator=torch.Generator().manual_seed(1), device="cpu").item() + 0.5
+    for _ in range(2):
+        out = pcnn.conv(inputs["features"], cloud, inputs["weight"], offsets).sum()
+        grad_points, grad_sigma = torch.autograd.grad(factor * out, (points, sigma))
+        assert error(out, expected["out"]) < 1e-5
+        assert error(grad_points, expected["points"]) < 1e-5
+        assert error(grad_sigma, expected["sigma"]) < 1e-4
+
+
+def test_a_cloud_built_in_inference_mode_can_be_trained_on(backend):
+    with torch.inference_mode():
+        cloud = pcnn.Cloud(torch.rand(30, 3), 0.2, batch=torch.arange(30) % 2, backend=backend)
+        coarse = pcnn.pool(torch.rand(30, 2), cloud, 5)[1]
+        pcnn.extend(torch.rand(10, 2), coarse)
+    features = torch.rand(10, 2, requires_grad=True)
+    pcnn.restrict(pcnn.extend(features, coarse).gradient(), cloud).square().sum().backward()
+    assert features.grad.all()
+
+
+def test_later_changes_to_the_batch_do_not_reach_it():
+    batch = torch.tensor([0, 0, 1])
+    cloud = pcnn.Cloud(torch.rand(3, 3), 0.1, batch=batch)
+    batch.zero_()
+    assert cloud.batch.tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda cloud: pickle.loads(pickle.dumps(cloud))])
+def test_clouds_pickle_and_copy(any_backend, duplicate):
+    cloud = pcnn.Cloud(torch.rand(2, 20, 3, requires_grad=True), 0.2, backend=any_backend)
+    layer, features = pcnn.nn.PCNNConv(2, 3), torch.rand(2, 20, 2)
+    expected = layer(features, cloud)
+    assert torch.equal(layer(features, duplicate(cloud)), expected)
+
+
+def test_grid_is_centred_and_row_major():
+    offsets = pcnn.Grid().offsets(3)
+    assert offsets[[0, 1, 3, 13, 26]].tolist() == [[-2, -2, -2], [-2, -2, 0], [-2, 0, -2], [0, 0, 0], [2, 2, 2]]
+    assert pcnn.Grid((1, 2), 3.0).offsets(2).tolist() == [[0, -1.5], [0, 1.5]]
+
+
+def test_suggested_sigma_is_near_the_papers_and_follows_the_units():
+    points = shapes(4, 1024)
+    sigma = pcnn.suggest_sigma(points)
+    assert ((sigma > 0.7 / 32) & (sigma < 1.6 / 32)).all()
+    assert error(pcnn.suggest_sigma(1000 * points.double() + 5e6), 1000 * sigma) < 1e-5
+    assert torch.equal(pcnn.suggest_sigma(points[2]), sigma[2])
+    order = torch.randperm(4096)
+    assert torch.equal(pcnn.suggest_sigma(points.flatten(0, 1)[order], order // 1024), sigma)
+
+
+def test_suggested_sigma_ignores_duplicates_and_outliers():
+    points = shapes(1, 5000)[0]
+    messy = torch.cat([points.repeat(10, 1), torch.zeros(20_000, 3), 1e6 * torch.randn(20, 3)])
+    assert error(pcnn.suggest_sigma(messy), pcnn.suggest_sigma(points)) < 0.03
+
+
+def test_a_cloud_without_a_spacing_borrows_one():
+    sigma = pcnn.suggest_sigma(torch.rand(53, 2), ptr=torch.tensor([0, 1, 1, 3, 53]))
+    assert (sigma > 0).all() and sigma[0] == sigma[1] == sigma[2:].mean()

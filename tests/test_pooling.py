@@ -1,0 +1,147 @@
+"""Farthest points, Voronoi pooling and upsampling."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pcnn_triton as pcnn
+from pcnn_triton.backends import torch_sampling
+from tests.support.compare import assert_matches_reference, error, shapes
+
+
+def centres_and_cells(cloud, count, start=None):
+    """Cells are read back through the gradient of a mean."""
+    features = torch.zeros_like(cloud.points[..., :1], dtype=torch.float64).requires_grad_()
+    pooled, _ = pcnn.pool(features.expand(*features.shape[:-1], 1), cloud, count, start, "mean")
+    numbers = torch.arange(pooled.numel(), dtype=torch.float64).view_as(pooled)
+    labelled, shares = (
+        torch.autograd.grad(pooled, features, g, retain_graph=True)[0] for g in (numbers, numbers * 0 + 1)
+    )
+    return pcnn.farthest_points(cloud, count, start), (labelled / shares).round().long()[..., 0]
+
+
+@pytest.fixture(params=["small", "large"])
+def sampler(request, backend, monkeypatch):
+    """Each backend has a method for small clouds and another for large ones."""
+    if request.param == "large":
+        monkeypatch.setattr(torch_sampling, "_STEPWISE_DISTANCES", 0)
+        if backend == "triton":
+            monkeypatch.setattr("pcnn_triton_kernels.farthest_points.RESIDENT_POINTS", 0)
+            monkeypatch.setattr("pcnn_triton_kernels.farthest_points._STEP", 32)
+            monkeypatch.setattr("pcnn_triton_kernels.farthest_points._TILES", 4)
+    return backend
+
+
+def test_the_reference_follows_the_definition():
+    points = torch.rand(60, 3).double()
+    centres, cells = centres_and_cells(pcnn.Cloud(points, 0.1, backend="reference"), 20)
+    distances = torch.cdist(points, points[centres])
+    assert centres[0] == (points - points.mean(0)).norm(dim=1).argmax()
+    assert all(centres[k] == distances[:, :k].amin(1).argmax() for k in range(1, 20))
+    assert torch.equal(cells, distances.argmin(1))
+
+
+def test_every_backend_breaks_ties_alike(sampler):
+    @settings(max_examples=5 if sampler == "triton" else 60)
+    @given(
+        seed=st.integers(0, 2**31),
+        shape=st.sampled_from([(150, 3), (2, 70, 2), (200, 2)]),
+        steps=st.sampled_from([3, 10, 10**6]),
+        dtype=st.sampled_from([torch.float32, torch.float64]),
+        count=st.integers(1, 25 if sampler == "triton" else 160),
+        start=st.sampled_from([None, 0]),
+    )
+    def check(seed, shape, steps, dtype, count, start):
+        torch.manual_seed(seed)
+        points = (torch.randint(-steps, steps, shape) / steps).to(dtype)
+        batch = torch.randint(5, (200,)) ** 2 // 5 if shape[0] == 200 else None
+        actual, expected = (
+            centres_and_cells(pcnn.Cloud(points, 0.1, batch=batch, backend=name), count, start)
+            for name in (sampler, "reference")
+        )
+        assert all(map(torch.equal, actual, expected))
+
+    check()
+
+
+@pytest.mark.parametrize("steps", [60, 10**6], ids=["lattice", "generic"])
+def test_rounds_are_exact_on_a_large_cloud(monkeypatch, steps):
+    cloud = pcnn.Cloud((shapes(1, 20_000)[0] * steps).round() / steps, 0.01)
+    in_rounds = centres_and_cells(cloud, 5000)
+    monkeypatch.setattr(torch_sampling, "_STEPWISE_DISTANCES", 2**62)
+    assert all(map(torch.equal, in_rounds, centres_and_cells(cloud, 5000)))
+
+
+def test_a_shuffled_grid_pools_to_the_same_centres_and_cells(any_backend):
+    points, order = torch.cartesian_prod(torch.arange(8.0), torch.arange(8.0)), torch.randperm(64)
+    centres, cells = centres_and_cells(pcnn.Cloud(points, 1.0, backend=any_backend), 16)
+    shuffled_centres, shuffled_cells = centres_and_cells(pcnn.Cloud(points[order], 1.0, backend=any_backend), 16)
+    assert points[centres[:4]].tolist() == [[0, 0], [7, 7], [0, 7], [7, 0]]
+    assert torch.equal(order[shuffled_centres], centres)
+    assert torch.equal(shuffled_cells, cells[order])
+
+
+def test_identical_points_each_keep_a_cell(sampler):
+    points, features = torch.ones(8, 3, requires_grad=True), torch.randn(8, 2, requires_grad=True)
+    cloud = pcnn.Cloud(points, 0.1, backend=sampler)
+    assert pcnn.farthest_points(cloud, 8).tolist() == list(range(8))
+    pooled, coarse = pcnn.pool(features, cloud, 8)
+    assert torch.equal(pooled, features)
+    pcnn.conv(pooled, coarse, torch.randn(27, 2, 2)).sum().backward()
+    assert points.grad.isfinite().all() and features.grad.isfinite().all()
+
+
+def test_small_and_empty_clouds_give_what_they_have(any_backend):
+    cloud = pcnn.Cloud(torch.rand(103, 3), 0.1, ptr=torch.tensor([0, 3, 3, 103]), backend=any_backend, tolerance=1e-3)
+    pooled, coarse = pcnn.pool(torch.randn(103, 4), cloud, 5)
+    assert pooled.shape == (8, 4)
+    assert coarse.batch.tolist() == [0] * 3 + [2] * 5
+    assert error(coarse.sigma, 0.1 * torch.tensor([1, 1, 20**0.5])) < 1e-6
+    assert (coarse.backend, coarse.tolerance, coarse.batch_size) == (any_backend, 1e-3, 3)
+    for shape in [(0, 3), (2, 0, 3), (0, 5, 3), (2, 3, 3)]:
+        pooled, coarse = pcnn.pool(torch.ones(shape), pcnn.Cloud(torch.rand(shape), 0.1, backend=any_backend), 5)
+        assert pooled.shape == coarse.points.shape == shape
+
+
+@pytest.mark.parametrize(
+    ("count", "ratio", "kept"), [(732, 100 / 732, 100), (10, 0.1, 1), (10, 0.11, 2), (7, 1e-12, 1), (7, 1, 7)]
+)
+def test_ratio_rounds_up_but_not_for_float_error(count, ratio, kept):
+    for options in ({}, {"ptr": torch.tensor([0, count])}):
+        assert len(pcnn.farthest_points(pcnn.Cloud(torch.rand(count, 3), 0.1, **options), ratio=ratio)) == kept
+
+
+def test_start(any_backend):
+    dense = pcnn.Cloud(torch.rand(2, 6, 3), 0.1, backend=any_backend)
+    assert pcnn.farthest_points(dense, 2, 4)[:, 0].tolist() == [4, 4]
+    assert pcnn.farthest_points(dense, 2, torch.tensor([5, 1]))[:, 0].tolist() == [5, 1]
+    packed = pcnn.Cloud(torch.rand(6, 3), 0.1, batch=torch.tensor([1, 0, 1, 0, 1, 0]), backend=any_backend)
+    assert pcnn.farthest_points(packed, 1, 1).tolist() == [3, 2]
+    assert pcnn.farthest_points(packed, 1, torch.tensor([5, 0])).tolist() == [5, 0]
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_pooled_values(reduce):
+    cloud, features = pcnn.Cloud(shapes(2, 100), 0.1), torch.randn(2, 100, 3) - 5
+    cells = centres_and_cells(cloud, 10)[1]
+    members = [features[cells == cell] for cell in range(20)]
+    expected = torch.stack([rows.amax(0) if reduce == "max" else rows.mean(0) for rows in members])
+    assert error(pcnn.nn.VoronoiPool(10, reduce=reduce)(features, cloud)[0], expected.view(2, 10, 3)) < 1e-6
+
+
+@pytest.mark.parametrize("reduce", ["max", "mean"])
+def test_gradients_through_pooling_and_upsampling(backend, reduce):
+    def function(backend, features, points, sigma):
+        fine = pcnn.Cloud(points, sigma, batch=torch.arange(90) % 3 // 2, backend=backend)
+        return pcnn.nn.Upsample()(*pcnn.pool(features, fine, ratio=0.25, reduce=reduce), fine)
+
+    assert_matches_reference(
+        function, {"features": torch.randn(90, 6), "points": torch.rand(90, 3), "sigma": 0.1}, backend
+    )
+
+
+def test_equal_maxima_share_the_gradient():
+    features = torch.tensor([[0.0], [0.0], [-1.0]], requires_grad=True)
+    pcnn.pool(features, pcnn.Cloud(torch.rand(3, 2), 0.1), 1)[0].sum().backward()
+    assert features.grad.flatten().tolist() == [0.5, 0.5, 0]
