@@ -63,6 +63,10 @@ def can_read(tensor: Tensor) -> bool:
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
+def is_autocast(tensor: Tensor) -> bool:
+    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
+
+
 def is_certain(condition: bool) -> bool:
     """A condition on sizes, or False if it is open while tracing. Asking adds no guard to a compiled graph."""
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import

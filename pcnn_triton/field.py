@@ -72,7 +72,7 @@ class Field:
                 f"the offsets and features, but got {list(weight.shape)}"
             )
         if weight.dtype != self.dtype and (
-            like.dtype == torch.float64 or weight.dtype == torch.float64 or not is_autocast(like)
+            like.dtype == torch.float64 or weight.dtype == torch.float64 or not checks.is_autocast(like)
         ):
             raise TypeError(f"weight must have the features' dtype, {self.dtype}, but has {weight.dtype}")
 
@@ -119,10 +119,6 @@ def check_offsets(offsets: object, dims: int, device: torch.device | None = None
     if offsets.ndim != 2 or offsets.shape[1] != dims or not offsets.shape[0]:
         raise ValueError(f"offsets must have shape [L, {dims}] with L above 0, but got {list(offsets.shape)}")
     return checks.float_tensor("offsets", offsets, device)
-
-
-def is_autocast(tensor: Tensor) -> bool:
-    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
 
 
 def _raised(terms: tuple[Order, ...], axis: int, by: int) -> tuple[Order, ...]:

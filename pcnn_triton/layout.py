@@ -30,7 +30,7 @@ class Layout(NamedTuple):
         return values.flatten(0, len(self.shape) - 1)
 
     def unpack(self, rows: Tensor) -> Tensor:
-        return rows if len(self.shape) == 1 else rows.unflatten(0, self.shape)
+        return rows if len(self.shape) == 1 else torch.unflatten(rows, 0, self.shape)
 
     def counts(self) -> Tensor:
         """`[B]`: how many points each cloud has."""

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pcnn_triton import checks, reference
 from pcnn_triton.cloud import Cloud
-from pcnn_triton.field import Field, is_autocast
+from pcnn_triton.field import Field
 from pcnn_triton.layout import read_layout
 from pcnn_triton.ops import convolve, gaussian_sum
 from pcnn_triton.ops.segments import select_rows
@@ -38,14 +38,14 @@ def restrict(
     cloud, values, filter = field.cloud, field.coefficients, field.filter
     query = _query_cloud(cloud, query, query_batch, query_ptr)
     dtype = field.dtype
-    if is_autocast(values) and dtype != torch.float64:
+    if checks.is_autocast(values) and dtype != torch.float64:
         dtype = torch.get_autocast_dtype(values.device.type)
     orders = tuple({order: None for terms in field.components for order in terms})
     degree = sum(orders[0])
     # Derivatives cancel heavily and grow with 1/σ, so half precision cannot hold them.
     if not degree:
         values = values.to(dtype)
-    elif is_autocast(values):
+    elif checks.is_autocast(values):
         dtype = values.dtype
 
     is_dense = cloud.backend == "reference"

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.utils import counters
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pcnn_triton as pcnn
@@ -18,6 +18,7 @@ each_layout = pytest.mark.parametrize("layout", ["dense", "packed"])
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()
+    counters.clear()
 
 
 def batch(layout, count):
@@ -36,12 +37,12 @@ def step(model, forward, points, options):
 @each_layout
 def test_twelve_point_counts_train_in_one_graph(name, layout):
     model = network(name)
-    twin, counter = copy.deepcopy(model), CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
+    twin = copy.deepcopy(model)
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
     for count in range(53, 137, 7):
         inputs = batch(layout, count)
         assert max(map(error, step(model, compiled, *inputs), step(twin, twin, *inputs))) < 1e-3
-    assert counter.frame_count == 1
+    assert counters["stats"]["unique_graphs"] == 1
 
 
 @pytest.mark.parametrize(("name", "layout"), [("layers", "dense"), ("classifier", "packed")])

@@ -45,7 +45,10 @@ def test_convolution(any_backend, name):
 @pytest.mark.parametrize("name", ["conv_density", "conv_wide_kernel"])
 def test_convolution_on_a_grid(any_backend, name):
     case = load(name)
-    cloud, grid = pcnn.Cloud(case["points"], case["sigma"], backend=any_backend), pcnn.Grid(3, float(case["spacing"]))
+    cloud, grid = (
+        pcnn.Cloud(case["points"], case["sigma"], backend=any_backend),
+        pcnn.Grid(3, float(case["offsets"].max() / case["sigma"])),
+    )
     weight = row_major(case["weight"], case["offsets"])
     out = pcnn.conv(case["features"], cloud, weight, grid, kernel_scale=case["kernel_sigma_factor"])
     assert error(out, case["out"]) < 1e-5

@@ -136,7 +136,7 @@ def launch(
             num_warps=tile.warps,
             num_stages=1,
             enable_fp_fusion=True,
-            **({"maxnreg": tile.registers} if tile.registers else {}),
+            **(runtime.without_spills() if tile.all_registers else {}),
         )
 
 

@@ -43,6 +43,7 @@ def sample_tiled(
             *(coords, coords[:, spatial].contiguous(), spatial, ptr, start, out_ptr, centres, cells, nearest),
             *(coords.stride(0), tile_size, len(coords), _TILES, _STEP),
             num_warps=8,
+            **runtime.without_spills(),
             enable_fp_fusion=False,
         )
     return centres, cells

@@ -23,7 +23,15 @@ def gather(values: Tensor, problem: Problem, chunk: slice | None = None) -> Tens
     count = len(problem.targets.order) if chunk is None else chunk.stop - chunk.start
     out = runtime.output((count, problem.taps, values.shape[1]), values.dtype, values.device)
     if narrow_sum.applies(problem, values):
-        launch(narrow_sum.narrow_sum_kernel, problem, chunk, True, tiles.for_narrow_sum(), (values, out), row_taps=1)
+        launch(
+            narrow_sum.narrow_sum_kernel,
+            problem,
+            chunk,
+            True,
+            tiles.for_narrow_sum(values.shape[1]),
+            (values, out),
+            row_taps=1,
+        )
     else:
         tile = tiles.for_sum(problem, values, rows_are_targets=True)
         launch(sum_kernel, problem, chunk, True, tile, (values, out), splits_channels=True)

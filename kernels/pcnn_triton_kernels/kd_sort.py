@@ -19,7 +19,16 @@ def kd_sort(coords: Tensor, order: Tensor, cloud: Tensor, run: int, smallest: in
         levels = (RUN // smallest).bit_length() - 1
         with runtime.on_device(coords):
             _kd_sort_kernel[(triton.cdiv(len(order), RUN),)](
-                coords, order, cloud, coords.stride(0), len(order), run, len(coords), levels, num_warps=8
+                coords,
+                order,
+                cloud,
+                coords.stride(0),
+                len(order),
+                run,
+                len(coords),
+                levels,
+                num_warps=8,
+                enable_fp_fusion=True,
             )
 
 

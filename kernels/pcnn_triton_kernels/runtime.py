@@ -27,7 +27,7 @@ def why_unusable(device: torch.device) -> str | None:
         )
     try:
         with torch.cuda.device(device):
-            _probe[(1,)]()
+            _probe[(1,)](enable_fp_fusion=True)
     except Exception as error:  # Triton raises several kinds, for a missing compiler, header or driver
         return (
             f"Triton could not launch a kernel ({error}). It needs a supported GPU, a C compiler (install gcc, "
@@ -59,3 +59,8 @@ def dot_precision(dtype: torch.dtype) -> str:
     if dtype != torch.float32 or family() == "amd":
         return "ieee"
     return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "tf32x3"
+
+
+def without_spills() -> dict[str, int]:
+    """Launch options. Left to itself, ptxas spills a few registers to fit one more block on a multiprocessor."""
+    return {} if family() in ("interpreter", "amd") else {"maxnreg": 255}

@@ -12,9 +12,6 @@ from pcnn_triton_kernels import runtime
 if TYPE_CHECKING:
     from pcnn_triton_kernels.arguments import Problem
 
-# Left to itself, ptxas spills a few registers here and there to fit one more block on a multiprocessor.
-_ALL_REGISTERS = 255
-
 
 @dataclass(frozen=True)
 class Tile:
@@ -22,7 +19,7 @@ class Tile:
     columns: int  # points visited in one step
     channels: int
     warps: int
-    registers: int | None = None
+    all_registers: bool = False  # see `runtime.without_spills`
 
 
 def _block(values: Tensor, most: int) -> int:
@@ -38,7 +35,7 @@ def for_sum(problem: "Problem", values: Tensor, rows_are_targets: bool) -> Tile:
     if family == "amd":
         return Tile(64 if values.dtype == torch.float64 or not has_taps else 128, 16, _block(values, 64), 4)
     if values.dtype == torch.float64:
-        return Tile(16, 16, _block(values, 16), 1, _ALL_REGISTERS)
+        return Tile(16, 16, 16, 2, all_registers=True)
     is_plain = problem.targets.residual is None and not any(map(any, problem.orders))
     is_triple = runtime.dot_precision(values.dtype) == "tf32x3"
     if family == "hopper":
@@ -46,7 +43,7 @@ def for_sum(problem: "Problem", values: Tensor, rows_are_targets: bool) -> Tile:
         return Tile(128 if has_taps and is_regular else 64, 16, _block(values, 64), 4)
     # With the older matrix instructions, warps that share rows each evaluate the same Gaussians.
     has_room = is_plain and (not is_triple or (rows_are_targets and values.shape[-1] % 16 == 0))
-    return Tile(32 if is_plain else 16, 16, _block(values, 64 if has_room else 32), 1, _ALL_REGISTERS)
+    return Tile(32 if is_plain else 16, 16, _block(values, 64 if has_room else 32), 1, all_registers=True)
 
 
 def for_forces(values: Tensor) -> Tile:
@@ -56,13 +53,13 @@ def for_forces(values: Tensor) -> Tile:
     if family == "amd":
         return Tile(64, 16, _block(values, 32), 4)
     if values.dtype == torch.float64:
-        return Tile(16, 16, 16, 4, _ALL_REGISTERS)
-    return Tile(64, 16, _block(values, 32), 4, None if family == "hopper" else _ALL_REGISTERS)
+        return Tile(16, 16, 16, 4, all_registers=True)
+    return Tile(64, 16, _block(values, 32), 4, all_registers=family != "hopper")
 
 
-def for_narrow_sum() -> Tile:
+def for_narrow_sum(channels: int) -> Tile:
     """One (target, source) pair for each lane of a warp."""
     family = runtime.family()
     if family == "interpreter":
         return Tile(256, 256, 4, 1)
-    return Tile(8, 8, 4, 1) if family == "amd" else Tile(8, 4, 4, 1)
+    return Tile(8, 8, 4, 1) if family == "amd" else Tile(8, 4, 4, 1, all_registers=channels > 1)

@@ -1,12 +1,13 @@
 """Everything that defines a Gaussian sum apart from its values, in the flat form that custom ops take."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pcnn_triton import backends
+from pcnn_triton import backends, checks
 from pcnn_triton.backends.interface import Pairs, Taps
 from pcnn_triton.backends.tiling import Tiling
 
@@ -99,7 +100,8 @@ def operator(name: str, inputs: str, outputs: str) -> Callable[[Callable[..., An
     def register(function: Callable[..., Any]) -> Any:
         def run(*arguments: Any) -> Any:
             # The operators have already chosen every dtype.
-            with torch.autocast(arguments[0].device.type, enabled=False):
+            first = arguments[0]
+            with torch.autocast(first.device.type, enabled=False) if checks.is_autocast(first) else nullcontext():
                 return function(*arguments[:-ARGUMENTS], Geometry.unflatten(arguments[-ARGUMENTS:]))
 
         schema = f"({inputs}, {SCHEMA}) -> {outputs}"

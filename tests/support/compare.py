@@ -79,10 +79,15 @@ def conv_rows_in_float64(features, points, sigma, weight, rows):
     """Some rows of the default convolution of a large cloud, straight from the formula."""
     points, offsets = points.double(), pcnn.Grid().offsets(3, torch.float64, points.device)
     out = []
-    for centre in points[rows]:
-        distance = (points - centre).norm(dim=1) / sigma
-        near, around = (points[distance < 14] - centre) / sigma, (points[distance < 22] - centre) / sigma
-        density = torch.cat([torch.exp(-torch.cdist(part, around).square() / 2).sum(1) for part in near.split(512)])
+    for row in rows:
+        distance = (points - points[row]).detach().norm(dim=1) / sigma
+        index = (distance < 22).nonzero()[:, 0]
+        around, is_near = (points[index] - points[row]) / sigma, distance[index] < 14
+        near = around[is_near]
+        squares = (
+            part.square().sum(1)[:, None] + around.square().sum(1) - 2 * part @ around.T for part in near.split(512)
+        )
+        density = torch.cat([torch.exp(-square / 2).sum(1) for square in squares])
         phi = torch.exp(-(near + offsets[:, None]).square().sum(2) / 4)
-        out.append(torch.einsum("li,ic,lcm->m", phi, features[distance < 14] / density[:, None], weight.double()))
+        out.append(torch.einsum("li,ic,lcm->m", phi, features[index[is_near]] / density[:, None], weight.double()))
     return torch.stack(out)

@@ -80,9 +80,9 @@ class Kernel:
         return [(int(address, 16), opcode, operands) for address, opcode, operands in lines]
 
     def inner_loop(self):
-        """Opcode counts in the shortest loop that evaluates Gaussians."""
+        """Opcode counts in the shortest loop that evaluates float32 Gaussians; empty if there is none."""
         code = self.instructions()
         jumps = [(re.search(r"0x[0-9a-f]+", rest), end) for end, opcode, rest in code if opcode.startswith("BRA")]
         loops = [[op for at, op, _ in code if int(to[0], 16) <= at <= end] for to, end in jumps if to]
-        body = min((loop for loop in loops if "MUFU.EX2" in loop), key=len)
+        body = min((loop for loop in loops if "MUFU.EX2" in loop), key=len, default=[])
         return Counter(opcode.split(".")[0] for opcode in body)

@@ -1,0 +1,90 @@
+"""What shows only on a GPU, and the part of it that shows without one."""
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+import pcnn_triton as pcnn
+from tests.support.compare import conv_rows_in_float64, convolution, error, evaluate, layer_inputs, shapes
+from tests.support.networks import MODELS, small_model
+
+gpu = pytest.mark.gpu
+
+
+class Reads(TorchFunctionMode):
+    """Counts the calls that would make the host wait for a GPU. It does not see inside custom ops."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        names = ("tolist", "item", "nonzero", "equal", "cpu", "numpy", "__bool__", "__int__", "__float__", "__index__")
+        self.count += getattr(function, "__name__", "") in names
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("check", [True, False])
+def test_a_dense_model_reads_values_once_at_most(name, check):
+    model, points = small_model(name, check=check), shapes(3, 40)
+    options = {"category": torch.tensor([0, 1, 2])} if name == "segmenter" else {}
+    with Reads() as reads:
+        model(points, **options)
+    assert reads.count == check
+
+
+@gpu
+@pytest.mark.parametrize("name", MODELS)
+def test_a_step_captures_in_a_cuda_graph_and_drops_no_neighbour(name):
+    model, points = small_model(name, check=False).cuda(), shapes(4, 600).cuda()
+
+    def step():
+        out = model(points, start=0)
+        return out, torch.cat([g.flatten() for g in torch.autograd.grad(out.sin().sum(), list(model.parameters()))])
+
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph):
+        captured = step()
+    points.copy_(points.pow(5))  # far denser than what was captured
+    graph.replay()
+    assert max(map(error, captured, step())) < 1e-4
+
+
+@gpu
+def test_a_side_stream_and_a_device_that_is_not_current():
+    inputs = layer_inputs(shapes(2, 500), 20, 24, torch.tensor(0.05))
+    expected = evaluate(convolution(), inputs, "torch", torch.float64)
+    device = torch.device("cuda", torch.cuda.device_count() - 1)
+    with torch.cuda.stream(torch.cuda.Stream(device)), torch.cuda.device(0):
+        actual = evaluate(
+            convolution(), {name: value.to(device) for name, value in inputs.items()}, "triton", torch.float32
+        )
+    torch.cuda.synchronize(device)
+    assert all(error(actual[name], expected[name]) < 1e-5 for name in ("out", "features", "weight", "points"))
+
+
+@gpu
+def test_tf32_follows_torchs_switch(monkeypatch):
+    points, features = shapes(1, 1000).cuda(), torch.randn(1, 1000, 32).cuda()
+    exact = pcnn.upsample(features.double(), pcnn.Cloud(points, 0.05, backend="reference"), points)
+    errors = {}
+    for precision in ("ieee", "tf32"):
+        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+        errors[precision] = error(pcnn.upsample(features, pcnn.Cloud(points, 0.05), points), exact)
+    assert errors["ieee"] < 1e-5 and errors["tf32"] < 3e-3
+    assert errors["tf32"] > 1e-5 or torch.version.hip or torch.cuda.get_device_capability() < (8, 0)
+
+
+@gpu
+def test_the_last_row_of_a_buffer_past_int32():
+    if torch.cuda.mem_get_info()[0] < 60e9:
+        pytest.skip("needs 60 GB of GPU memory")
+    count, channels = 2**22 + 100, 513
+    points, features = shapes(1, count)[0].cuda(), torch.randn(count, channels, device="cuda")
+    weight = torch.randn(27, channels, channels, device="cuda")
+    out = pcnn.conv(features, pcnn.Cloud(points, count**-0.5), weight)
+    rows = torch.tensor([0, count - 1], device="cuda")
+    assert error(out[rows], conv_rows_in_float64(features, points, count**-0.5, weight, rows)) < 1e-5

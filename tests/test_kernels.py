@@ -1,0 +1,112 @@
+"""The kernels with the tiles that GPUs get, and the tiling that they walk."""
+
+import sys
+
+import pytest
+import torch
+
+import pcnn_triton as pcnn
+from bench import work
+from pcnn_triton import backends
+from pcnn_triton.backends import tiling
+from tests.support.compare import assert_matches_reference, convolution, layer_inputs, shapes
+
+pytestmark = pytest.mark.kernels
+interpreted = pytest.mark.skipif(torch.cuda.is_available(), reason="looks inside the interpreter")
+
+
+@interpreted
+@pytest.mark.parametrize(
+    ("family", "c_in", "c_out"), [("hopper", 4, 9), ("hopper", 80, 64), ("nvidia", 6, 5), ("amd", 2, 2)]
+)
+def test_each_familys_tiles(triton_backend, monkeypatch, family, c_in, c_out):
+    monkeypatch.setattr("pcnn_triton_kernels.runtime.family", lambda: family)
+    inputs = layer_inputs(torch.rand(90, 2) * torch.tensor([6, 1]), c_in, c_out)
+    assert_matches_reference(convolution({"ptr": torch.tensor([0, 70, 90])}), inputs, triton_backend)
+
+
+@pytest.mark.parametrize("channels", [2, 20])
+def test_far_tiles_are_never_read(triton_backend, channels):
+    """A NaN times a zero Gaussian would still be NaN."""
+    points = torch.rand(1024, 3) + 50 * (torch.arange(1024) % 2)[:, None]
+    inputs = layer_inputs(points, channels, channels)
+    inputs["features"][1::2] = torch.nan
+    assert convolution(query=points[:20:2])(triton_backend, **inputs).isfinite().all()
+
+
+@interpreted
+def test_tiles_are_skipped_as_the_benchmarks_count_them(triton_backend, monkeypatch):
+    from pcnn_triton_kernels import gaussian_sum, runtime, traversal
+
+    calls = {"visits": 0, "box tests": 0}
+
+    def counting(module, name, key):
+        function = getattr(module, name)
+
+        def counted(*arguments):
+            calls[key] += 1
+            return function(*arguments)
+
+        monkeypatch.setattr(module, name, counted)
+
+    counting(gaussian_sum, "_add_columns", "visits")
+    counting(traversal, "_near_siblings", "box tests")
+    monkeypatch.setattr(runtime, "family", lambda: "hopper")
+    points = shapes(1, 3000)
+    cloud, query = (
+        pcnn.Cloud(x, 0.015, backend=triton_backend) for x in (points, points[:, points[0, :, 0] > 0.4][:, :120])
+    )
+    pcnn.conv(torch.rand(1, 3000, 16), cloud, torch.rand(27, 16, 16), query=query, extension="uniform")
+    counts = work.count_pairs(cloud, query, rows=128)
+    assert (calls["visits"] * 128 * 16, calls["box tests"] * 32) == (counts.evaluated, counts.box_tests)
+    assert 0 < counts.needed < counts.evaluated < 120 * 27 * 3000 / 4
+
+
+@pytest.mark.parametrize("count", [40_000, 1_100_000])
+def test_deep_trees(triton_backend, count):
+    """The k-d order comes from torch here, which the interpreter would take minutes over."""
+    points, features, weight = shapes(1, count)[0], torch.rand(count, 5), torch.rand(27, 5, 5)
+    cloud, query = pcnn.Cloud(points, count**-0.5, backend="torch"), points[:1]
+    expected = pcnn.conv(features, cloud, weight, query=query, extension="uniform")
+    cloud.backend = triton_backend
+    assert torch.allclose(pcnn.conv(features, cloud, weight, query=query, extension="uniform"), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["single", "dense", "packed"])
+def test_the_sorting_kernel_makes_the_same_cells_as_torch(triton_backend, layout):
+    points = torch.rand(3, 700, 3).double()
+    points, batch = (points, None) if layout == "dense" else (points.flatten(0, 1), None)
+    batch = torch.randint(3, (2100,)) if layout == "packed" else None
+    ours, torchs = (pcnn.Cloud(points, 0.1, batch=batch, backend=name).tiling for name in (triton_backend, "torch"))
+    assert torch.equal(ours.coords[:, :2100].T, points.view(-1, 3)[ours.order])
+    assert torch.equal(ours.order.view(-1, 4).sort().values, torchs.order.view(-1, 4).sort().values)
+    assert torch.equal(ours.boxes, torchs.boxes)
+
+
+def test_the_kernels_and_the_tiling_agree_on_the_tree():
+    from pcnn_triton_kernels import traversal
+
+    assert (traversal.LEAF.value, traversal.FAN_OUT.value) == (tiling.LEAF, tiling.FAN_OUT)
+
+
+@pytest.mark.parametrize("failure", ["import", "launch"])
+def test_without_a_working_triton_auto_warns_once_and_triton_raises(monkeypatch, failure):
+    from pcnn_triton_kernels import runtime
+
+    class Broken:
+        def __getitem__(self, grid):
+            raise RuntimeError("Failed to find C compiler")
+
+    if failure == "import":
+        monkeypatch.setitem(sys.modules, "pcnn_triton_kernels.runtime", None)
+    else:
+        monkeypatch.setattr(runtime, "INTERPRETED", False)
+        monkeypatch.setattr(runtime, "_probe", Broken())
+        monkeypatch.setattr(torch.cuda, "device", lambda device: torch.no_grad())
+    remedy = "pip install triton" if failure == "import" else "install gcc"
+    device = torch.device("cuda", 98 + (failure == "import"))  # the answer is remembered for each device
+    with pytest.warns(UserWarning, match=remedy) as caught:
+        assert [backends.load("auto", device).NAME for _ in range(2)] == ["torch", "torch"]
+    assert len(caught) == 1
+    with pytest.raises(RuntimeError, match=remedy):
+        backends.load("triton", device)

@@ -1,0 +1,61 @@
+"""Real shapes, a whole lidar sweep, and a million points."""
+
+import numpy as np
+import pytest
+import torch
+
+import pcnn_triton as pcnn
+from tests.support.compare import (
+    assert_matches_reference,
+    conv_rows_in_float64,
+    convolution,
+    error,
+    evaluate,
+    layer_inputs,
+    shared_data,
+)
+
+
+def modelnet(count):
+    with pytest.importorskip("h5py").File(shared_data("modelnet40") / "ply_data_train0.h5") as file:
+        return torch.as_tensor(file["data"][:count], dtype=torch.float32)
+
+
+def skip_if_interpreted(backend):
+    if backend == "triton" and not torch.cuda.is_available():
+        pytest.skip("too large for the interpreter")
+
+
+def test_modelnet_shapes_match_the_reference(backend):
+    assert_matches_reference(convolution(), layer_inputs(modelnet(1), 4, 16, 1 / 32), backend)
+
+
+def test_a_batch_of_modelnet_shapes_matches_float64(backend):
+    skip_if_interpreted(backend)
+    inputs = layer_inputs(modelnet(32), 4, 64, 1 / 32)
+    actual = evaluate(convolution(), inputs, backend, torch.float32)
+    expected = evaluate(convolution({"tolerance": 1e-12}), inputs, "torch", torch.float64)
+    assert all(error(actual[name], expected[name]) < (1e-4 if name == "sigma" else 1e-5) for name in expected)
+
+
+def spot_check(points, sigma, backend):
+    """The whole cloud goes forward and backward. The cotangent is zero except on the rows that are checked."""
+    inputs, rows = layer_inputs(points, 4, 8), torch.randperm(len(points))[:12]
+    leaves = features, weight, points = [inputs[name].requires_grad_() for name in ("features", "weight", "points")]
+    actual = pcnn.conv(features, pcnn.Cloud(points, sigma, backend=backend), weight)[rows]
+    expected = conv_rows_in_float64(features, points, sigma, weight, rows)
+    cotangent = torch.randn(12, 8)
+    results = [(out, *torch.autograd.grad(out, leaves, cotangent.to(out.dtype))) for out in (actual, expected)]
+    assert max(map(error, *results)) < 1e-5
+
+
+def test_the_kitti_sweep(backend):
+    skip_if_interpreted(backend)
+    points = torch.as_tensor(np.fromfile(shared_data("scans/kitti_000001.bin"), np.float32).reshape(-1, 4)[:, :3])
+    spot_check(points, float(pcnn.suggest_sigma(points)), backend)
+
+
+def test_a_million_points_in_survey_coordinates(backend):
+    skip_if_interpreted(backend)
+    points = torch.nn.functional.normalize(torch.randn(1_000_000, 3, dtype=torch.float64), dim=1)
+    spot_check(points + torch.tensor([5e5, 4.5e6, 0]), 0.001, backend)

@@ -1,0 +1,107 @@
+"""The command, the examples, the docs' code and the wheel."""
+
+import doctest
+import importlib
+import re
+import zipfile
+
+import pytest
+import torch
+
+import pcnn_triton as pcnn
+from pcnn_triton import cli
+from pcnn_triton.backends import torch_gaussians
+from tests.support.compare import ROOT
+from tests.support.subprocesses import run_python
+
+
+def test_check_passes_and_prints_errors_and_timings(backend, capsys):
+    device = str(torch.get_default_device())
+    torch.set_default_device(None)
+    assert cli.main(["check", "--backend", backend, "--device", device, "--points", "24"]) == 0
+    assert len(re.findall(r"\de[-+]\d\d .* ms  ok", capsys.readouterr().out)) == 7
+
+
+def test_check_fails_on_a_wrong_backend(monkeypatch, capsys):
+    monkeypatch.setattr(torch_gaussians, "EXP2_UNIT", torch_gaussians.EXP2_UNIT * 1.0001)
+    assert cli.main(["check", "--backend", "torch", "--points", "40"]) == 1
+    assert "MISMATCH in output" in capsys.readouterr().out
+
+
+@pytest.mark.kernels
+def test_check_says_why_a_backend_cannot_run():
+    result = run_python("-m", "pcnn_triton", "check", "--backend", "triton", "--device", "cpu", check=False)
+    assert result.returncode == 2 and "TRITON_INTERPRET=1" in result.stderr
+
+
+def numbers(pattern, text):
+    return [float(found) for found in re.findall(pattern, text)]
+
+
+def picture_example(name, tmp_path, *options):
+    pytest.importorskip("matplotlib")
+    output = run_python(f"examples/{name}.py", "--out", tmp_path / "picture.png", *options).stdout
+    assert (tmp_path / "picture.png").stat().st_size > 10_000
+    return output
+
+
+def test_weightings_example(tmp_path):
+    uniform, density, interpolate = numbers(r"error (\S+)", picture_example("weightings", tmp_path))
+    assert interpolate < density < uniform / 3
+
+
+def test_curvature_example(tmp_path):
+    assert numbers(r"largest error (\S+)", picture_example("curvature", tmp_path))[0] < 0.02
+
+
+def test_digits_example(tmp_path):
+    pytest.importorskip("sklearn")
+    assert numbers(r"test accuracy (\S+)%", picture_example("digits", tmp_path, "--epochs", 3))[0] > 70
+
+
+def test_demo_learns():
+    before, *_, after = numbers(r"held-out accuracy +(\S+)%", run_python("examples/demo.py", "--steps", 80).stdout)
+    assert before < 35 and after > before + 25
+
+
+def test_pytorch_geometric_example():
+    pytest.importorskip("torch_geometric")
+    first, *_, last = numbers(r"loss (\S+)", run_python("examples/pytorch_geometric.py").stdout)
+    assert last < first
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "cloud",
+        "convolution",
+        "curvature",
+        "extension",
+        "grid",
+        "nn",
+        "pooling",
+        "restriction",
+        "spacing",
+        "models.classifier",
+        "models.segmenter",
+    ],
+)
+def test_docstring_examples(name):
+    names = {"torch": torch} | {public: getattr(pcnn, public) for public in pcnn.__all__}
+    result = doctest.testmod(importlib.import_module(f"pcnn_triton.{name}"), extraglobs=names)
+    assert result.attempted and not result.failed
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/method.md", "docs/api.md", "docs/pytorch.md"])
+def test_code_in_the_docs_runs(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
+def test_the_wheel_holds_both_packages_and_nothing_else(tmp_path):
+    pytest.importorskip("hatchling")
+    run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
+    (wheel,) = tmp_path.glob("*-py3-none-any.whl")
+    folders = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+    assert folders == {"pcnn_triton", "pcnn_triton_kernels"}
