@@ -11,8 +11,9 @@ import torch.nn.grad
 import torch.nn.functional as F
 from torch import Tensor
 
-from pcnn_triton.backends.arrays import empty
+from pcnn_triton.backends.arrays import Scratch, empty
 
+NARROW = 16  # columns; fewer than a vector holds
 _LEAST_WORK = 1 << 24  # multiply-adds that repay oneDNN's set-up
 _LARGE_RESULT = 1 << 21
 
@@ -67,6 +68,14 @@ def add_outer_products(total: Tensor | None, a: Tensor, b: Tensor, dtype: torch.
         return total
     product = torch.nn.grad.conv2d_weight(_image(b), (*shape, 1, 1), _image(a)).view(shape) if use_onednn else a.T @ b
     return product.to(dtype) if total is None else total.add_(product)
+
+
+def per_tile(a: Tensor, b: Tensor, scratch: Scratch, name: str = "product") -> Tensor:
+    """`a @ b` over a leading axis of tiles, usually in a scratch buffer."""
+    (tiles, rows, inner), columns = a.shape, b.shape[2]
+    if inner > 1 and columns < min(NARROW, rows):  # MKL is several times faster with the short side as its rows
+        return per_tile(b.mT, a.mT, scratch, name).mT
+    return (torch.mul if inner == 1 else torch.bmm)(a, b, out=scratch(name, tiles, rows, columns, dtype=a.dtype))
 
 
 def _prepare(rows: Tensor, other: Tensor, columns: int) -> tuple[Tensor, Tensor, bool]:

@@ -24,7 +24,8 @@ class Gaussians:
         self._targets, self._sources, self._taps = targets, sources, taps
         self._scratch = Scratch(taps.offsets)
         unit = EXP2_UNIT / taps.width
-        self._scale, self.shifts = unit / taps.sigma, unit * taps.offsets
+        sigma = taps.sigma[:1] if taps.sigma.stride(0) == 0 else taps.sigma
+        self.scale, self.shifts = unit / sigma, unit * taps.offsets
         self._zero = taps.offsets.new_zeros(())
         # Negligible factors become exact zeros, because denormal products are slow.
         self._cutoff = min(math.log2(taps.tolerance), -30) if taps.tolerance else -math.inf
@@ -42,9 +43,12 @@ class Gaussians:
         x = self._sources.coords.index_select(1, sources.flatten()).view(dims, tiles, 1, length)
         out = self._scratch("differences", tiles, dims, size, length)
         torch.sub(y, x, out=out.transpose(0, 1))
-        if len(self._scale) == 1:
-            return out.mul_(self._scale)
-        return out.mul_(self._scale.take(self._targets.cloud.take(targets[:, 0])).view(-1, 1, 1, 1))
+        return out.mul_(self.scale_of(targets)[:, None])
+
+    def scale_of(self, targets: Tensor) -> Tensor:
+        """From the points' units to the exponent's, for `[P,T]` targets; it broadcasts to `[P,1,1]`."""
+        scale = self.scale if len(self.scale) == 1 else self.scale.take(self._targets.cloud.take(targets[:, 0]))
+        return scale.view(-1, 1, 1)
 
     def __call__(self, differences: Tensor, dtype: torch.dtype, by_tap: bool = False) -> Tensor:
         """`[P, T·taps, K]`, or `[P, taps·T, K]` if `by_tap`."""

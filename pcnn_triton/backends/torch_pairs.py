@@ -10,10 +10,10 @@ from pcnn_triton.backends import products
 from pcnn_triton.backends.arrays import Scratch, add_rows, empty, flat_nonzero, inverse, raise_malloc_thresholds
 from pcnn_triton.backends.interface import Forces, Rows, RowValues, Taps
 from pcnn_triton.backends.tiling import Tiling
+from pcnn_triton.backends.torch_factors import Factored
 from pcnn_triton.backends.torch_gaussians import EXP2_UNIT, FAR, Gaussians
 from pcnn_triton.backends.torch_plan import Group, blocks, groups
 
-_NARROW = 16  # channels; fewer than a vector holds
 _CPU_GROUP = 1 << 21  # numbers in a group's working set: about what two cores' own caches hold
 _ACCELERATOR_GROUP = 1 << 26
 _STORED_PAIRS = 1 << 26
@@ -25,16 +25,15 @@ class TorchPairs:
     def __init__(self, targets: Tiling, sources: Tiling, taps: Taps) -> None:
         self._targets, self._sources, self._taps = targets, sources, taps
         self._gaussians = Gaussians(targets, sources, taps)
+        self._factored = Factored(targets, sources, taps, self._gaussians)
         self._scratch = Scratch(taps.sigma)
-        # A larger tile shares more of the work on its sources, but has more of them out of each target's reach.
-        self._tile_size = 8 if taps.total > 4 else 32
         self._budget = _CPU_GROUP if taps.sigma.is_cpu else _ACCELERATOR_GROUP
         raise_malloc_thresholds()
 
     def stored(self) -> Callable[[Tensor], Tensor] | None:
         rows, counts, columns, entries, total = [], [], [], [], 0
         for group in self._groups(1, len(self._targets.order)):
-            if total > _STORED_PAIRS or group.sources.shape[1] > self._longest_piece():
+            if total > _STORED_PAIRS or not self._fits(group, 1):
                 return None
             phi = self._gaussians(self._gaussians.differences(group.targets, group.sources), self._taps.sigma.dtype)
             matters = (phi >= self._taps.tolerance) & (group.sources < len(self._sources.order))[:, None]
@@ -57,29 +56,29 @@ class TorchPairs:
         scratch = Scratch(values)
         shape = (self._taps.total, values.shape[1])
         by_position = self._sorted(values, products.working_dtype(values))
-        for rows, block, sizes in self._blocks(values.shape[1], max_rows):
+        factored = self._factored.suits(values.shape[1])
+        for rows, block, sizes in self._blocks(values.shape[1], max_rows, factored):
             is_whole = len(rows) == len(self._targets.order)
             sums = empty((len(rows), *shape), values) if is_whole else scratch("block", len(rows), *shape)
             for group, out in zip(block, sums.split(sizes), strict=True):
                 if group.real is None:
-                    self._gather_group(group, by_position, out)
+                    self._gather_group(group, by_position, out, factored)
                 else:
                     padded = scratch("padded", group.targets.numel(), *shape)
-                    self._gather_group(group, by_position, padded)
+                    self._gather_group(group, by_position, padded, factored)
                     torch.index_select(padded, 0, group.real, out=out)
             yield rows, sums
 
     def scatter(self, values: RowValues, like: Tensor, max_rows: int) -> Tensor:
         dtype, channels = products.working_dtype(like), like.shape[-1]
         count = len(self._sources.order) + 1
-        # A few channels are faster kept apart: `_product` gives them that way too.
-        by_channel = channels < _NARROW and like.is_cpu
+        # A few channels are faster kept apart: the products give them that way too.
+        by_channel = channels < products.NARROW and like.is_cpu
         total = empty((channels, count) if by_channel else (count, channels), self._taps.sigma).zero_()
-        for group, left in self._with_values(values, dtype, channels, max_rows):
-            for sources, differences in self._pieces(group):
-                parts = self._product("parts", self._gaussians(differences, dtype).mT, left.flatten(1, 2)).to(
-                    total.dtype
-                )
+        factored = self._factored.suits(channels)
+        for group, left in self._with_values(values, dtype, channels, max_rows, factored):
+            for sources, parts in self._scatter_group(group, left, factored):
+                parts = parts.to(total.dtype)
                 if by_channel:
                     total.index_add_(1, sources.flatten(), parts.permute(2, 0, 1).flatten(1))
                 else:
@@ -100,9 +99,9 @@ class TorchPairs:
             values = values.transpose(1, 2).flatten(1, 2)
             for sources, differences in self._pieces(group):
                 phi = self._gaussians(differences, shifts.dtype, by_tap=True)
-                energy = phi.mul_(self._product("pair products", values, self._select(right, sources).mT))
+                energy = phi.mul_(products.per_tile(values, self._select(right, sources).mT, self._scratch))
                 energy, d = energy.view(tiles, len(shifts), -1), differences.clamp_(-FAR, FAR).flatten(2)
-                moments = self._product("moments", tap_moments.expand(tiles, -1, -1), energy)
+                moments = products.per_tile(tap_moments.expand(tiles, -1, -1), energy, self._scratch, "moments")
                 force = moments[:, :dims].addcmul_(moments[:, dims:], d, value=-1)
                 if wanted[1]:
                     add_rows(on_sources, sources.flatten(), force.unflatten(2, (size, -1)).sum(2).mT.flatten(0, 1))
@@ -122,24 +121,27 @@ class TorchPairs:
         out[-1] = 0
         return out
 
-    def _groups(self, channels: int, max_rows: int) -> Iterator[Group]:
-        max_pairs = self._budget // (self._taps.total + 4 + 4 * channels // self._tile_size)
-        return groups(self._targets, self._sources, self._taps, self._tile_size, max_pairs, max_rows)
+    def _groups(self, channels: int, max_rows: int, factored: bool = False) -> Iterator[Group]:
+        # A larger tile shares more of the work on its sources, but has more of them out of each target's reach.
+        taps = self._taps.total
+        size = 32 if factored or taps <= 4 else 8
+        per_pair = 3 + taps * (channels + 1) // size if factored else taps + 4 + 4 * channels // size
+        return groups(self._targets, self._sources, self._taps, size, self._budget // per_pair, max_rows)
 
-    def _longest_piece(self) -> int:
-        return max(self._budget // (self._taps.total + 4) // self._tile_size, 16)
+    def _longest_piece(self, tiles: int, size: int) -> int:
+        return max(self._budget // (self._taps.total + 4) // (tiles * size), 8)
 
-    def _blocks(self, channels: int, max_rows: int) -> Iterator[tuple[Tensor, list[Group], list[int]]]:
+    def _blocks(self, channels: int, max_rows: int, factored: bool) -> Iterator[tuple[Tensor, list[Group], list[int]]]:
         """Yields a block's rows in the caller's order, its groups, and how many rows each of those has."""
-        for block in blocks(self._groups(channels, max_rows), max_rows):
+        for block in blocks(self._groups(channels, max_rows, factored), max_rows):
             rows = [group.rows for group in block]
             yield self._targets.order.index_select(0, torch.cat(rows)), block, [len(part) for part in rows]
 
     def _with_values(
-        self, values: RowValues, dtype: torch.dtype, channels: int, max_rows: int
+        self, values: RowValues, dtype: torch.dtype, channels: int, max_rows: int, factored: bool = False
     ) -> Iterator[tuple[Group, Tensor]]:
         """Each group with its `[P, T, taps, C]` values, which are zero for repeated targets."""
-        for rows, block, sizes in self._blocks(channels, max_rows):
+        for rows, block, sizes in self._blocks(channels, max_rows, factored):
             for group, part in zip(block, values(rows).to(dtype).split(sizes), strict=True):
                 if group.real is not None:
                     part = part.new_zeros(group.targets.numel(), *part.shape[1:]).index_copy_(0, group.real, part)
@@ -147,39 +149,51 @@ class TorchPairs:
 
     def _pieces(self, group: Group) -> Iterator[tuple[Tensor, Tensor]]:
         """Sources and differences. There is one piece, unless a single tile's list is huge."""
-        step = self._longest_piece()
+        step = 2 * self._longest_piece(*group.targets.shape)
         for begin in range(0, group.sources.shape[1], step):
             sources = group.sources[:, begin : begin + step]
             yield sources, self._gaussians.differences(group.targets, sources)
 
-    def _gather_group(self, group: Group, values: Tensor, out: Tensor) -> None:
-        out = out.view(len(group.targets), -1, values.shape[1])
-        total = None
+    def _fits(self, group: Group, channels: int) -> bool:
+        """Whether one number for each pair, and each source's taps, stay near the budget without cutting."""
+        return group.sources.numel() * (group.targets.shape[1] + self._taps.total * channels) <= 4 * self._budget
+
+    def _gather_group(self, group: Group, values: Tensor, out: Tensor, factored: bool) -> None:
+        out, channels = out.unflatten(0, group.targets.shape), values.shape[1]
+        if (
+            factored
+            and self._fits(group, channels)
+            and self._factored.gather(group, self._select(values, group.sources), out)
+        ):
+            return
+        out, total = out.flatten(1, 2), None
         for sources, differences in self._pieces(group):
             phi, selected = self._gaussians(differences, values.dtype), self._select(values, sources)
             if sources.shape != group.sources.shape:
-                sums = self._product("sums", phi, selected)
+                sums = products.per_tile(phi, selected, self._scratch)
                 total = sums.to(self._taps.sigma.dtype, copy=True) if total is None else total.add_(sums)
-            elif values.shape[1] >= _NARROW and values.dtype == out.dtype:
+            elif channels >= products.NARROW and values.dtype == out.dtype:
                 torch.bmm(phi, selected, out=out)
             else:
-                total = self._product("sums", phi, selected)
+                total = products.per_tile(phi, selected, self._scratch)
         if total is not None:
             out.copy_(total)
         elif not group.sources.numel():
             out.zero_()
 
+    def _scatter_group(self, group: Group, values: Tensor, factored: bool) -> Iterator[tuple[Tensor, Tensor]]:
+        """`[P,K]` sources, and the `[P,K,C]` sums that they receive."""
+        parts = self._factored.scatter(group, values) if factored and self._fits(group, values.shape[3]) else None
+        if parts is not None:
+            yield group.sources, parts
+            return
+        for sources, differences in self._pieces(group):
+            phi = self._gaussians(differences, values.dtype)
+            yield sources, products.per_tile(phi.mT, values.flatten(1, 2), self._scratch)
+
     def _select(self, values: Tensor, sources: Tensor) -> Tensor:
         out = self._scratch("selected", sources.numel(), values.shape[1], dtype=values.dtype)
-        return torch.index_select(values, 0, sources.flatten(), out=out).view(*sources.shape, -1)
-
-    def _product(self, name: str, a: Tensor, b: Tensor) -> Tensor:
-        """`a @ b` for each tile. MKL is several times faster when the short side of the result is its rows."""
-        if a.shape[2] == 1:
-            return torch.mul(a, b, out=self._scratch(name, len(a), a.shape[1], b.shape[2], dtype=a.dtype))
-        if b.shape[2] < min(_NARROW, a.shape[1]):
-            return self._product(name, b.mT, a.mT).mT
-        return torch.bmm(a, b, out=self._scratch(name, len(a), a.shape[1], b.shape[2], dtype=a.dtype))
+        return torch.index_select(values, 0, sources.flatten(), out=out).unflatten(0, sources.shape)
 
 
 def _in_callers_order(by_position: Tensor, tiling: Tiling) -> Tensor:

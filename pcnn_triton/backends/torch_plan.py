@@ -32,9 +32,10 @@ def groups(
     targets: Tiling, sources: Tiling, taps: Taps, tile_size: int, max_pairs: int, max_rows: int
 ) -> Iterator[Group]:
     """Every target once, in groups of about `max_pairs` (target, source) pairs at most."""
+    if not len(targets.order):
+        return
     first, last = targets.ptr[:-1], targets.ptr[1:]
-    counts = ((last - 1) // tile_size - first // tile_size + 1) * (last > first)
-    cloud, cell = ranges(first // tile_size, counts)
+    cloud, cell = ranges(first // tile_size, ((last - 1) // tile_size - first // tile_size + 1) * (last > first))
     first, last = (cell * tile_size).clamp_min(first[cloud]), ((cell + 1) * tile_size).clamp_max(last[cloud])
     slots = first[:, None] + torch.arange(tile_size, device=first.device)
     members = slots.clamp_max(last[:, None] - 1)
