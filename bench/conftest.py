@@ -24,6 +24,12 @@ def pytest_runtest_setup(item):
         pytest.skip("past BENCH_DEADLINE")
 
 
+def pytest_make_parametrize_id(val):
+    """Names that `-k` can select."""
+    text = "x".join(map(str, val)) if isinstance(val, tuple) else str(val)
+    return text.replace("×", "x").replace(",", "").replace(" ", "_")
+
+
 def pytest_benchmark_update_machine_info(config, machine_info):
     def version(package):
         try:

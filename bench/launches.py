@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from pcnn_triton import backends, models
 from tests.support.stand_in import StandIn
 
-NO_LAUNCH = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "_unsafe_view"}
+NO_LAUNCH = {"promote_types", "empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "_unsafe_view"}
 
 
 class Operations(TorchDispatchMode):

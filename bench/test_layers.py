@@ -63,31 +63,31 @@ def fresh_compiler():
 
 
 @pytest.mark.parametrize("method", peers.LAYERS)
-@pytest.mark.parametrize("layer", PAPER, ids=label)
+@pytest.mark.parametrize("layer", PAPER)
 def test_forward_and_backward(measure, layer, method):
     _time(measure, "layers", layer, method, backward=True)
 
 
 @pytest.mark.parametrize("method", peers.LAYERS)
-@pytest.mark.parametrize("layer", PAPER, ids=label)
+@pytest.mark.parametrize("layer", PAPER)
 def test_forward(measure, layer, method):
     _time(measure, "forward", layer, method, backward=False)
 
 
 @pytest.mark.parametrize("method", [name for name in peers.LAYERS if name != "KeOps"])
-@pytest.mark.parametrize("layer", _drawn(), ids=label)
+@pytest.mark.parametrize("layer", _drawn())
 def test_drawn_sizes(measure, layer, method):
     _time(measure, "drawn", layer, method, backward=True)
 
 
 @pytest.mark.skipif(inputs.DEVICE.type != "cuda", reason="needs a GPU")
 @pytest.mark.parametrize("method", ["ours", "dense", "neighbour table"])
-@pytest.mark.parametrize("layer", PAPER, ids=label)
+@pytest.mark.parametrize("layer", PAPER)
 def test_tf32(measure, tf32, layer, method):
     _time(measure, "layers, TF32", layer, method, backward=True)
 
 
-@pytest.mark.parametrize("layer", PAPER, ids=label)
+@pytest.mark.parametrize("layer", PAPER)
 def test_floor(measure, layer):
     """The three weight products alone, by the fastest route, on rows that are already in cache."""
     count, size, c_in, c_out = layer

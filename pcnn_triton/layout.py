@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pcnn_triton import checks
+from pcnn_triton.ops.segments import segment_max
 
 MAX_POINTS = 2**31 - 2**20
 
@@ -31,6 +32,12 @@ class Layout(NamedTuple):
 
     def unpack(self, rows: Tensor) -> Tensor:
         return rows if len(self.shape) == 1 else torch.unflatten(rows, 0, self.shape)
+
+    def maximum(self, rows: Tensor) -> Tensor:
+        """`[P,C] → [B,C]`, and -inf for an empty cloud."""
+        if self.is_packed or self.size == 0:
+            return segment_max(rows, self.batch, self.clouds)
+        return torch.unflatten(rows, 0, (self.clouds, self.size)).amax(1)
 
     def counts(self) -> Tensor:
         """`[B]`: how many points each cloud has."""

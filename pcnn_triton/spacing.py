@@ -9,7 +9,7 @@ from pcnn_triton.backends.arrays import lexsort_rows
 from pcnn_triton.layout import read_layout
 
 _NEIGHBOUR = 8
-_PROBES = 2048
+_PROBES = 1024
 # On a surface the k-th neighbour is sqrt(k·area/πN) away. The paper's σ = N^-1/2 suits an area of about 4.
 _SIGMA_PER_DISTANCE = (np.pi / 4) ** 0.5
 
@@ -55,7 +55,9 @@ def _suggest(points: Tensor, batch: Tensor, clouds: int) -> Tensor:
         place = np.arange(len(table)) - (np.cumsum(sizes) - sizes)[owner]
         probes = np.flatnonzero((place % (sizes // _PROBES + 1)[owner] == 0) & (sizes[owner] > 1))
         table[:, 0] *= 2 * np.ptp(table[:, 1:], axis=0).sum()  # one tree, with the clouds out of each other's reach
-        distances = KDTree(table, balanced_tree=False).query(table[probes], _NEIGHBOUR + 1)[0]
+        distances = KDTree(table, balanced_tree=False).query(
+            table[probes], _NEIGHBOUR + 1, workers=torch.get_num_threads()
+        )[0]
         owner, k = owner[probes], np.minimum(sizes - 1, _NEIGHBOUR)[owner[probes]]
         estimates = distances[np.arange(len(k)), k] / np.sqrt(k)
         counts = np.bincount(owner, minlength=clouds)

@@ -47,13 +47,13 @@ def argsort_rows(keys: Tensor) -> Tensor:
 
 def lexsort_rows(keys: Sequence[Tensor]) -> Tensor:
     """A stable argsort of each row by several keys, the first of which matters most."""
-    order = torch.arange(keys[0].shape[1], device=keys[0].device).expand(keys[0].shape)
-    if not order.is_cpu:
-        for key in reversed(keys):
+    if not keys[0].is_cpu:
+        order = keys[-1].argsort(dim=1, stable=True)
+        for key in reversed(keys[:-1]):
             order = order.gather(1, key.gather(1, order).argsort(dim=1, stable=True))
         return order
     # NumPy's fast sort is unstable, so each 32-bit digit of a key carries its place along.
-    places = order
+    order = places = torch.arange(keys[0].shape[1], device="cpu").expand(keys[0].shape)
     for key in reversed(keys):
         for digit in _digits(key):
             packed = digit.gather(1, order).bitwise_left_shift_(31).bitwise_or_(places)

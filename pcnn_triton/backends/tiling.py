@@ -106,6 +106,6 @@ def _boxes(coords: Tensor, count: int, levels: int) -> Tensor:
     boxes = coords.new_full((2 * len(coords), starts[-1]), torch.inf)
     below = torch.cat([coords, -coords]).unflatten(1, (-1, LEAF))
     for level in range(levels):
-        boxes[:, starts[level] : starts[level] + below.shape[1]] = below.amin(2)
+        torch.amin(below, 2, out=boxes[:, starts[level] : starts[level] + below.shape[1]])
         below = boxes[:, starts[level] : starts[level + 1]].unflatten(1, (-1, FAN_OUT))
     return boxes

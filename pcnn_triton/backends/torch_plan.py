@@ -61,6 +61,11 @@ def groups(
                 real = flat_nonzero(slots[tiles[part]] == tile_members[part])
             yield Group(tile_members[part], lists, real)
 
+    everything = sources.ptr.diff()[cloud]
+    if int(everything.sum()) * tile_size <= max_pairs:  # cheaper than a search
+        tiles = torch.arange(len(cloud), device=cloud.device)
+        yield from batch(tiles, everything, ranges(sources.ptr[cloud], everything)[1])
+        return
     lonely = torch.ones_like(is_short)
     for found in search(sources, _probes(targets.coords[:, members], cloud, sources, taps)):
         lonely[found.probes] = False

@@ -8,8 +8,9 @@ from pcnn_triton.backends.interface import Sampling
 from pcnn_triton.backends.sampling_rounds import sample_in_rounds, squared_distances
 from pcnn_triton.backends.tiling import Tiling
 
-_STEPWISE_DISTANCES = 1 << 26  # for one cloud; beyond this, rounds that search the tiles are faster
+_STEPWISE_DISTANCES = 1 << 25  # for one cloud; beyond this, rounds that search the tiles are faster
 _CACHED_POINTS = 1 << 15
+_UNBUFFERED = 256  # NumPy copies a broadcast operand if its rows are shorter than the buffer, which triples the time
 
 
 def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
@@ -20,6 +21,7 @@ def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
     is_large = sizes * counts > _STEPWISE_DISTANCES
 
     with np.errstate(over="ignore", invalid="ignore"):
+        np.setbufsize(_UNBUFFERED)  # until the end of this block
         if is_large.any():
             tiling, ranks = Tiling(*(part.cpu() for part in job.tiling)), job.spatial_ranks().cpu().numpy()
             for cloud in np.flatnonzero(is_large).tolist():

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from pcnn_triton import checks
 from pcnn_triton.models.blocks import Encoder, RowNorm
 from pcnn_triton.models.inputs import Inputs
-from pcnn_triton.ops.segments import segment_max
 
 
 class Classifier(nn.Module):
@@ -71,6 +70,6 @@ class Classifier(nn.Module):
         values, cloud, _ = self.encoder(values, cloud, start)
         layout = cloud.layout
         # The values are past a ReLU, so this changes only the -inf of an empty cloud.
-        summary = torch.relu(segment_max(layout.pack(values), layout.batch, layout.clouds))
+        summary = torch.relu(layout.maximum(layout.pack(values)))
         logits = self.head(self.hidden(summary))
         return logits if layout.is_packed or points.ndim == 3 else logits[0]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from pcnn_triton import backends, checks
 from pcnn_triton.cloud import Cloud, rounding_in_sigmas, warn_if_coarse
 from pcnn_triton.layout import Layout, read_layout
-from pcnn_triton.ops.segments import segment_max, select_rows
+from pcnn_triton.ops.segments import select_rows
 
 _RADII = (0.2, 4.0)  # the paper's augmentation stays well inside these
 
@@ -114,7 +114,7 @@ class Inputs(nn.Module):
 
 def _centred(rows: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     """Points relative to their cloud's box centre, and `[B,1]` radii. Unlike a mean, neither depends on order."""
-    high, negated_low = segment_max(torch.cat([rows, -rows], 1), layout.batch, layout.clouds).chunk(2, 1)
+    high, negated_low = layout.maximum(torch.cat([rows, -rows], 1)).chunk(2, 1)
     centred = rows - select_rows((high - negated_low) / 2, layout.batch)
-    radius = segment_max(torch.linalg.vector_norm(centred, dim=1, keepdim=True), layout.batch, layout.clouds)
+    radius = layout.maximum(torch.linalg.vector_norm(centred, dim=1, keepdim=True))
     return centred, radius
