@@ -37,12 +37,11 @@ def pytest_benchmark_update_machine_info(config, machine_info):
         except importlib.metadata.PackageNotFoundError:
             return None
 
-    is_gpu = inputs.DEVICE.type == "cuda"
+    cpu, vectors = machine_info["cpu"]["brand_raw"], torch.backends.cpu.get_cpu_capability()
+    cores = f"{torch.get_num_threads()} cores ({cpu}, {vectors})"
     machine_info["pcnn"] = {
         "device": inputs.DEVICE.type,
-        "hardware": torch.cuda.get_device_name()
-        if is_gpu
-        else f"{torch.get_num_threads()} cores of an {machine_info['cpu']['brand_raw']}, {torch.backends.cpu.get_cpu_capability()}",
+        "hardware": torch.cuda.get_device_name() if inputs.DEVICE.type == "cuda" else cores,
         "shapes": "ModelNet40" if inputs.HAS_MODELNET else "generated shapes",
         "seed": inputs.SEED,
         "versions": {"python": machine_info["python_version"]}
@@ -94,7 +93,8 @@ def measure(benchmark, request):
         run()
         began = time.perf_counter()
         peak = _peak_bytes(run)
-        rounds = min(max(int(SECONDS / (time.perf_counter() - began)), 3 if SECONDS else 1), 200)
+        seconds = time.perf_counter() - began
+        rounds = min(max(int(SECONDS / seconds), 3 if seconds < SECONDS else 1), 200)
         benchmark.group = f"{table}: {row}"
         benchmark.extra_info |= {"table": table, "row": row, "column": column, "peak_bytes": peak, **notes}
         benchmark.pedantic(run, rounds=rounds)
@@ -113,3 +113,9 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture
 def tf32(monkeypatch):
     monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+
+
+def pytest_collection_modifyitems(items):
+    """If a deadline cuts the run short, it takes the comparisons that are slowest to compile."""
+    if "BENCH_DEADLINE" in os.environ:
+        items.sort(key=lambda item: ("drawn" in item.name or "test_forward[" in item.name, "compiled" in item.name))

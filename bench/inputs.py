@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from pcnn_triton.shapes import random_shapes
+from tests.support.compare import shared_data
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 HAS_MODELNET = (DATA / "modelnet40").exists()
@@ -41,10 +42,14 @@ def clouds(count, size, seed=0):
 SCANS = ("kitti_000001.bin", "room_scan1.pcd", "lone-star.laz")
 
 
+def shapenet(count):
+    with pytest.importorskip("h5py").File(next(shared_data("shapenet_parts").glob("*train*.h5"))) as file:
+        shapes = torch.from_numpy(file["data"][:]).float()
+    return shapes[:: len(shapes) // count][:count].to(DEVICE)
+
+
 def scan(name):
-    path = DATA / "scans" / name
-    if not path.exists():
-        pytest.skip(f"needs third-party data at ../shared/data/scans/{name}")
+    path = shared_data(f"scans/{name}")
     if path.suffix == ".bin":
         points = np.fromfile(path, np.float32).reshape(-1, 4)[:, :3]
     elif path.suffix == ".pcd":

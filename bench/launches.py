@@ -35,7 +35,7 @@ class Operations(TorchDispatchMode):
             out = args[0].new_empty(len(kwargs["offsets"]) - 1, *args[0].shape[1:])
         else:
             out = op(*args, **(kwargs or {}))
-        is_alias = op.is_view or op._schema.returns and op._schema.returns[0].alias_info and not op._schema.is_mutable
+        is_alias = op.is_view or (op._schema.returns and op._schema.returns[0].alias_info and not op._schema.is_mutable)
         is_empty = isinstance(out, torch.Tensor) and not out.numel()
         if not (is_alias or is_empty or name in NO_LAUNCH):
             self.counts[name] += 1

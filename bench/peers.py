@@ -36,6 +36,14 @@ def _taps(gaps):
     return ((x[..., :, None, :] * y[..., None, :, :])[..., None, :] * z[..., None, None, :, :]).flatten(-4, -2)
 
 
+def _each_tap(gaps):
+    """The same, with one exponential for each tap. `|d - t|²` is expanded, so that a matrix product does the work."""
+    offsets = pcnn.Grid().offsets(3, device=gaps.device)
+    taps = torch.cat([-2 * offsets, torch.ones_like(offsets[:, :1]), offsets.square().sum(1, keepdim=True)], 1)
+    pairs = torch.cat([gaps, gaps.square().sum(0, keepdim=True), torch.ones_like(gaps[:1])]).transpose(0, 1)
+    return _gaussian(torch.bmm(taps.expand(len(pairs), -1, -1), pairs), 2)
+
+
 def _dense_chunk(points, sigma, features):
     """`[b,N,27,C_in]` sums, or `[b,N,C_out]` if the features are already `[b,N,27,C_out]`."""
     axes = points.permute(2, 0, 1).contiguous()
@@ -95,9 +103,9 @@ def _tables_on_device(points, radius):
         yield (first + chunk).flatten(), (index + first[..., None]).where(nearest < radius, clouds * size).flatten(0, 1)
 
 
-def neighbour_table(points, sigma, features, weight, search=None):
+def neighbour_table(points, sigma, features, weight, taps=_each_tap):
     """KPConv's method on this formula: search, padded neighbour rows, gather, 27 Gaussians a pair, `bmm`, autograd."""
-    search = search or (_tables_by_tree if points.is_cpu else _tables_on_device)
+    search = _tables_by_tree if points.is_cpu else _tables_on_device
     tables = list(search(points, REACH * sigma))
     axes = torch.nn.functional.pad(points.flatten(0, 1).T, (0, 1), value=1e3).contiguous()
     gaps = [
@@ -113,18 +121,23 @@ def neighbour_table(points, sigma, features, weight, search=None):
         spread = values.index_select(0, order.argsort()) @ weight.transpose(0, 1).flatten(1)
         out = values.new_zeros(len(values) + 1, weight.shape[2])
         for (_, table), gap, part in zip(tables, gaps, spread.split(sizes), strict=True):
-            out.index_add_(0, table.flatten(), (_taps(-gap).mT @ part.unflatten(1, (27, -1))).flatten(0, 1))
+            out.index_add_(0, table.flatten(), (taps(-gap).mT @ part.unflatten(1, (27, -1))).flatten(0, 1))
         return out[:-1].view(*points.shape[:2], -1)
 
     values = torch.nn.functional.pad(values, (0, 0, 0, 1))
     outs = []
     for (_, table), gap in zip(tables, gaps, strict=True):
         near = values.index_select(0, table.flatten()).view(*table.shape, -1)
-        outs.append((_taps(gap) @ near).flatten(1))
+        outs.append((taps(gap) @ near).flatten(1))
     # A large weight is read once, and a small one meets each chunk while that is in cache.
     matrix = weight.flatten(0, 1)
     out = torch.cat(outs) @ matrix if matrix.numel() > 1 << 20 else torch.cat([sums @ matrix for sums in outs])
     return out.index_select(0, order).view(*points.shape[:2], -1)
+
+
+def separable_table(points, sigma, features, weight):
+    """The neighbour table with this library's own shortcut: 9 exponentials a pair, multiplied out along the axes."""
+    return neighbour_table(points, sigma, features, weight, _taps)
 
 
 def keops(points, sigma, features, weight):
@@ -144,6 +157,7 @@ LAYERS = {
     "dense": dense,
     "dense compiled": dense_compiled,
     "neighbour table": neighbour_table,
+    "separable table": separable_table,
     "KeOps": keops,
 }
 

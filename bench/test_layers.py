@@ -30,7 +30,7 @@ def _clouds(count, size, seed):
 def _skip_if_hopeless(method, count, size):
     if method == "KeOps" and not importlib.util.find_spec("pykeops"):
         pytest.skip("pykeops is not installed")
-    is_dense = method not in ("ours", "neighbour table")
+    is_dense = method != "ours" and "table" not in method
     if is_dense and count * size**2 > (1e8 if method != "KeOps" or inputs.DEVICE.type == "cpu" else 4e9):
         pytest.skip("too many pairs for a dense method")
 
@@ -81,7 +81,7 @@ def test_drawn_sizes(measure, layer, method):
 
 
 @pytest.mark.skipif(inputs.DEVICE.type != "cuda", reason="needs a GPU")
-@pytest.mark.parametrize("method", ["ours", "dense", "neighbour table"])
+@pytest.mark.parametrize("method", ["ours", "dense", "separable table"])
 @pytest.mark.parametrize("layer", PAPER)
 def test_tf32(measure, tf32, layer, method):
     _time(measure, "layers, TF32", layer, method, backward=True)

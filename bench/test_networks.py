@@ -11,7 +11,8 @@ PEERS = {
     "dense": [peers.dense] * 3,
     "dense compiled": [peers.dense_compiled] * 3,
     "neighbour table": [peers.neighbour_table] * 3,
-    "table, then dense": [peers.neighbour_table, peers.dense, peers.dense],
+    "separable table": [peers.separable_table] * 3,
+    "table, then dense": [peers.separable_table, peers.dense, peers.dense],
 }
 
 

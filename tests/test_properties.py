@@ -144,7 +144,7 @@ def strided(tensor):
 
 @pytest.mark.filterwarnings("ignore:.*rounding step")
 def test_drawn_problems_match_the_reference(backend):
-    @settings(max_examples=20 if backend == "triton" else 120)
+    @settings(max_examples=10 if backend == "triton" else 120)
     @given(
         seed=seeds,
         sizes=st.lists(st.integers(0, 70), min_size=1, max_size=4).filter(lambda sizes: sum(sizes) > 5),

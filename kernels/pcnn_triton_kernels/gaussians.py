@@ -97,8 +97,5 @@ def differentiate(phi: tl.tensor, z: tl.tuple, taps: tl.tensor, SPEC: tl.constex
             previous = term
             for degree in tl.static_range(SPEC.orders[index][axis]):
                 previous, term = term, bounded(z[axis]) * (-1 / EXP2_UNIT) * term - degree * previous
-        if index == 0:
-            result = term
-        else:
-            result = tl.where(taps[:, None] % SPEC.derivatives == index, term, result)
+        result = term if index == 0 else tl.where(taps[:, None] % SPEC.derivatives == index, term, result)
     return result

@@ -7,8 +7,8 @@ convolution is the same product through oneDNN, which does not.
 import functools
 
 import torch
-import torch.nn.grad
 import torch.nn.functional as F
+import torch.nn.grad
 from torch import Tensor
 
 from pcnn_triton.backends.arrays import Scratch, empty
