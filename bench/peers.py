@@ -193,7 +193,8 @@ class Classifier(torch.nn.Module):
         encoder = self.model.encoder
         features = torch.nn.functional.pad(points, (0, 1), value=1.0)
         for index, (block, layer) in enumerate(zip(encoder.blocks, self.layers, strict=True)):
-            features = block.norm(layer(points, points.shape[1] ** -0.5, features, block.conv.weight)).relu()
+            features = layer(points, points.shape[1] ** -0.5, features, block.conv.weight)
+            features = block.norm(features.flatten(0, 1)).relu().view_as(features)
             if index < len(encoder.pools):
                 centres, cells = farthest_points(points, encoder.pools[index].count)
                 pooled = features.new_full((*centres.shape, features.shape[2]), -torch.inf)

@@ -18,10 +18,17 @@ def describe(value: object) -> str:
 def float_tensor(name: str, value: object, device: torch.device | None = None) -> Tensor:
     if not isinstance(value, Tensor) or not value.is_floating_point():
         raise TypeError(f"{name} must be a floating-point tensor, but got {describe(value)}")
-    # Custom ops have no forward-mode rule, and torch would give zeros rather than an error.
-    if not torch.compiler.is_compiling() and forward_ad.unpack_dual(value).tangent is not None:
-        raise NotImplementedError(f"{name} has a forward-mode tangent; pcnn_triton supports reverse mode only")
+    if forward_ad._current_level >= 0 and (
+        torch.compiler.is_compiling() or forward_ad.unpack_dual(value).tangent is not None
+    ):
+        refuse_forward_mode()
     return _on_device(name, value, device)
+
+
+def refuse_forward_mode() -> None:
+    """Custom ops have no forward-mode rule, and torch would give zeros rather than an error."""
+    if forward_ad._current_level >= 0:
+        raise NotImplementedError("pcnn_triton has no forward-mode derivatives (jvp, dual tensors); use backward")
 
 
 def index_vector(name: str, value: object, device: torch.device) -> Tensor:

@@ -70,6 +70,7 @@ class Cloud:
             backend = "torch" if self.backend == "reference" else self.backend
             self.tiling = tile(layout.pack(self._points), layout.batch, layout.clouds, layout.size, backend)
         self._densities: dict[torch.dtype, Tensor] = {}
+        self._is_traced = torch.compiler.is_compiling()
 
     def derive(self, points: Tensor, sigma: Tensor, layout: Layout, checked_as: str | None = None) -> "Cloud":
         """A cloud of other points with this one's settings. Values are tested only if they are given a name."""
@@ -138,18 +139,18 @@ class Cloud:
     def density(self, dtype: torch.dtype) -> Tensor:
         """`d_i = Σ_j G_σ(x_i - x_j)` as `[P,1]`, in float32 or float64."""
         if self.backend == "reference":
-            return reference.gather(self._ones(dtype), self.geometry(dtype))[:, 0]
-        if dtype not in self._densities:
+            ones = self._points.new_ones(self.layout.batch.shape[0], 1, dtype=dtype)
+            return reference.gather(ones, self.geometry(dtype))[:, 0]
+        density = self._densities.get(dtype)
+        if density is None:
             # Detached: a cached graph would be missing after a first use under no_grad, or freed by a backward.
-            with _outside_inference_mode(), torch.no_grad():
-                self._densities[dtype] = gaussian_sum.gather(self._ones(dtype), self.geometry(dtype))
-        density = self._densities[dtype]
+            with _outside_inference_mode():
+                density = gaussian_sum.density(self.geometry(dtype))
+            if self._is_traced or not torch.compiler.is_compiling():  # a tracer's tensors must not outlive it
+                self._densities[dtype] = density
         if torch.is_grad_enabled() and (self._points.requires_grad or self._sigma.requires_grad):
             density = gaussian_sum.attach_gradient(density, self.geometry(dtype))
         return density[:, 0]
-
-    def _ones(self, dtype: torch.dtype) -> Tensor:
-        return self._points.new_ones(self.layout.batch.shape[0], 1, dtype=dtype)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Cloud":
         # Torch cannot deep-copy a tensor that has a history; a clone keeps the gradients' path.

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from pcnn_triton.cloud import Cloud
 from pcnn_triton.extension import extend
-from pcnn_triton.grid import DEFAULT_GRID, Grid
+from pcnn_triton.grid import Grid
 from pcnn_triton.restriction import restrict
 
 
@@ -12,7 +12,7 @@ def conv(
     features: Tensor,
     cloud: Cloud,
     weight: Tensor,
-    offsets: Grid | Tensor = DEFAULT_GRID,
+    offsets: Grid | Tensor | None = None,
     *,
     kernel_scale: float | Tensor = 1.0,
     query: Cloud | Tensor | None = None,
@@ -29,7 +29,7 @@ def conv(
         features: `[..., C_in]` in the cloud's layout.
         cloud: the x_i and σ.
         weight: `[L, C_in, C_out]`.
-        offsets: the t_l in units of σ, as a `Grid` or an `[L,D]` tensor.
+        offsets: the t_l in units of σ, as a `Grid` or an `[L,D]` tensor. The default is `Grid(3, 2.0)`.
         kernel_scale: the width of the filter's Gaussians in units of σ.
         query, query_batch, query_ptr: the y_q; see `restrict`.
         extension, ridge: how features become the a_i; see `extend`.

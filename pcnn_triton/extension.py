@@ -48,4 +48,4 @@ def extend(features: Tensor, cloud: Cloud, extension: str | Tensor = "density", 
         checks.number("ridge", ridge)
         fit = reference.ridge_fit if cloud.backend == "reference" else solve.ridge_fit
         values = fit(values, ridge, cloud.geometry(values.dtype))
-    return Field(values, cloud, features.dtype)
+    return Field(values, cloud, features.dtype, cancels=extension == "interpolate")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pcnn_triton import checks
 from pcnn_triton.cloud import Cloud
-from pcnn_triton.grid import DEFAULT_GRID, Grid
+from pcnn_triton.grid import Grid
 from pcnn_triton.ops.geometry import Order
 
 
@@ -31,6 +31,7 @@ class Field:
         coefficients: Tensor,
         cloud: Cloud,
         dtype: torch.dtype,
+        cancels: bool = False,
         filter: Filter | None = None,
         components: tuple[tuple[Order, ...], ...] | None = None,
         axes: int = 0,
@@ -38,6 +39,7 @@ class Field:
         self.coefficients = coefficients  # [P,C], at least float32
         self.cloud = cloud
         self.dtype = dtype  # of the features
+        self.cancels = cancels  # whether the coefficients are large and of mixed sign, and so need float32
         self.filter = filter
         # Each of the D**axes components of the value is a sum of derivatives, listed by their orders.
         self.components = components or (((0,) * cloud.points.shape[-1],),)
@@ -48,7 +50,7 @@ class Field:
         return self.coefficients.shape[1] if self.filter is None else self.filter.weight.shape[2]
 
     def convolve(
-        self, weight: Tensor, offsets: Grid | Tensor = DEFAULT_GRID, kernel_scale: float | Tensor = 1.0
+        self, weight: Tensor, offsets: Grid | Tensor | None = None, kernel_scale: float | Tensor = 1.0
     ) -> "Field":
         """Convolve with the filter `Σ_l weight[l] G_w(v - σ t_l)`, where `w = kernel_scale·σ`.
 
@@ -57,10 +59,12 @@ class Field:
         Args:
             weight: `[L,C_in,C_out]`. Gets gradients.
             offsets: the t_l in units of σ, as a `Grid` or an `[L,D]` tensor, which gets gradients.
+                The default is `Grid(3, 2.0)`.
             kernel_scale: a number, or a scalar tensor, which gets gradients.
         """
         like, dims = self.coefficients, self.cloud.points.shape[-1]
         grid: tuple[int, ...] = ()
+        offsets = Grid() if offsets is None else offsets
         if isinstance(offsets, Grid):
             grid, offsets = offsets.shape(dims), offsets.offsets(dims, like.dtype, like.device)
         else:
@@ -77,29 +81,26 @@ class Field:
             raise TypeError(f"weight must have the features' dtype, {self.dtype}, but has {weight.dtype}")
 
         first = self.filter
+        variance = 1 if first is None else first.width.square()
         if isinstance(kernel_scale, Tensor):
-            checks.float_tensor("kernel_scale", kernel_scale)
-            if kernel_scale.ndim:
+            if checks.float_tensor("kernel_scale", kernel_scale).ndim:
                 raise ValueError(f"kernel_scale must be a scalar, but got {checks.describe(kernel_scale)}")
-            width = (kernel_scale.to(like).square() + (1 if first is None else first.width.square())).sqrt()
+            kernel_scale = kernel_scale.to(like)
         else:
             checks.number("kernel_scale", kernel_scale, allow_zero=True)
-            width = (
-                like.new_full((), (1 + kernel_scale**2) ** 0.5)
-                if first is None
-                else (first.width.square() + kernel_scale**2).sqrt()
-            )
+        root = (variance + kernel_scale**2) ** 0.5
+        width = root if isinstance(root, Tensor) else like.new_full((), root)
         if first is not None:
             weight = (first.weight[:, None].to(weight.dtype) @ weight).flatten(0, 1)
             offsets, grid = (first.offsets[:, None] + offsets).flatten(0, 1), ()
         combined = Filter(weight, offsets, width, grid)
-        return Field(self.coefficients, self.cloud, self.dtype, combined, self.components, self.axes)
+        return Field(self.coefficients, self.cloud, self.dtype, self.cancels, combined, self.components, self.axes)
 
     def gradient(self) -> "Field":
         """The derivatives along each axis, in the points' units. Restricts to `[..., C, D]`."""
         axes = range(self.cloud.points.shape[-1])
         components = tuple(_raised(terms, axis, 1) for terms in self.components for axis in axes)
-        return Field(self.coefficients, self.cloud, self.dtype, self.filter, components, self.axes + 1)
+        return Field(self.coefficients, self.cloud, self.dtype, self.cancels, self.filter, components, self.axes + 1)
 
     def laplacian(self) -> "Field":
         """The sum of the second derivatives along the axes. Restricts to the shape that this field does."""
@@ -107,7 +108,7 @@ class Field:
         components = tuple(
             tuple(order for axis in axes for order in _raised(terms, axis, 2)) for terms in self.components
         )
-        return Field(self.coefficients, self.cloud, self.dtype, self.filter, components, self.axes)
+        return Field(self.coefficients, self.cloud, self.dtype, self.cancels, self.filter, components, self.axes)
 
     def __repr__(self) -> str:
         return f"Field(values={[self.channels] + [self.cloud.points.shape[-1]] * self.axes}, on {self.cloud})"

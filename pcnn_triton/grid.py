@@ -45,6 +45,3 @@ class Grid:
 
         lines = {size: line(size) for size in set(self.shape(dims))}
         return torch.stack(torch.meshgrid([lines[size] for size in self.shape(dims)], indexing="ij"), -1).view(-1, dims)
-
-
-DEFAULT_GRID = Grid()

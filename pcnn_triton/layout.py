@@ -78,6 +78,8 @@ def read_layout(
         )
     else:
         layout = _packed_layout(points, batch, ptr, batch_size, check, prefix)
+    if not layout.clouds and checks.is_certain(layout.batch.shape[0] > 0):
+        raise ValueError(f"{name} are not empty, so batch_size or {prefix}ptr must give at least one cloud")
     if batch_size is not None and batch_size != layout.clouds:
         raise ValueError(f"{name} must hold {batch_size} clouds, but got {layout.describe()}")
     return layout

@@ -12,7 +12,7 @@ from pcnn_triton.cloud import Cloud
 from pcnn_triton.convolution import conv
 from pcnn_triton.extension import EXTENSIONS
 from pcnn_triton.field import check_offsets
-from pcnn_triton.grid import DEFAULT_GRID, Grid
+from pcnn_triton.grid import Grid
 
 __all__ = ["PCNNConv", "Upsample", "VoronoiPool"]
 
@@ -22,7 +22,7 @@ class PCNNConv(nn.Module):
 
     Args:
         in_channels, out_channels: features for each point.
-        offsets: a `Grid` or an `[L,D]` tensor, in units of σ.
+        offsets: a `Grid` or an `[L,D]` tensor, in units of σ. The default is `Grid(3, 2.0)`.
         kernel_scale: the width of the filter's Gaussians in units of σ.
         dim: D, for a `Grid` with one size. The default is 3.
         bias: whether to add one.
@@ -42,7 +42,7 @@ class PCNNConv(nn.Module):
         self,
         in_channels: int,
         out_channels: int,
-        offsets: Grid | Tensor = DEFAULT_GRID,
+        offsets: Grid | Tensor | None = None,
         *,
         kernel_scale: float = 1.0,
         dim: int | None = None,
@@ -61,6 +61,7 @@ class PCNNConv(nn.Module):
         checks.number("ridge", ridge)
         checks.choice("extension", extension, EXTENSIONS)
         self.in_channels, self.out_channels, self.extension, self.ridge = (in_channels, out_channels, extension, ridge)
+        offsets = Grid() if offsets is None else offsets
         self.dim = _dimensions(offsets) if dim is None else dim
         if self.dim not in (2, 3):
             raise ValueError(f"dim must be 2 or 3, but got {self.dim}")

@@ -81,7 +81,7 @@ def pool(
     if coarse.is_packed:
         thinning = cloud.tiling.ptr.diff().clamp_min(1).to(cloud.sigma.dtype) / counts.clamp_min(1)
     else:
-        thinning = cloud.sigma.new_full((), torch.sym_max(cloud.layout.size, 1)) / torch.sym_max(coarse.size, 1)
+        thinning = cloud.sigma.new_full((), max(cloud.layout.size, 1)) / max(coarse.size, 1)
     points = coarse.unpack(select_rows(cloud.layout.pack(cloud.points), centres))
     return coarse.unpack(pooled), cloud.derive(points, cloud.sigma * thinning.sqrt(), coarse)
 
@@ -125,10 +125,10 @@ def _sample(
     size = cloud.tiling.ptr.diff() if layout.is_packed else layout.size
     if ratio is not None:
         # In integers, with the ratio rounded down: 732 · (100 / 732) must not round up to 101.
-        kept = (size * max(int(ratio * _RATIO_UNITS), 1) + _RATIO_UNITS - 1) // _RATIO_UNITS
+        kept = (size * max(int(float(ratio) * _RATIO_UNITS), 1) + _RATIO_UNITS - 1) // _RATIO_UNITS
     else:
         assert count is not None
-        kept = size.clamp_max(count) if isinstance(size, Tensor) else torch.sym_min(size, count)
+        kept = size.clamp_max(count) if isinstance(size, Tensor) else min(size, count)
     if isinstance(kept, Tensor):
         counts = kept
     else:

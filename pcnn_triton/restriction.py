@@ -10,6 +10,8 @@ from pcnn_triton.layout import read_layout
 from pcnn_triton.ops import convolve, gaussian_sum
 from pcnn_triton.ops.segments import select_rows
 
+_CPU_HAS_BFLOAT16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
 
 def restrict(
     field: Field,
@@ -43,10 +45,10 @@ def restrict(
     orders = tuple({order: None for terms in field.components for order in terms})
     degree = sum(orders[0])
     # Derivatives cancel heavily and grow with 1/σ, so half precision cannot hold them.
-    if not degree:
-        values = values.to(dtype)
-    elif checks.is_autocast(values):
+    if degree and checks.is_autocast(values):
         dtype = values.dtype
+    elif not (degree or field.cancels) and _is_native(dtype, values.device):
+        values = values.to(dtype)
 
     is_dense = cloud.backend == "reference"
     if filter is None:
@@ -65,6 +67,11 @@ def restrict(
     )
     out = out * select_rows((geometry.sigma * geometry.width) ** -degree, query.layout.batch)[:, None, None]
     return query.layout.unpack(out.view(*out.shape[:2], *[cloud.points.shape[-1]] * field.axes).to(dtype))
+
+
+def _is_native(dtype: torch.dtype, device: torch.device) -> bool:
+    """False for a half precision that the CPU would only emulate, more slowly than float32."""
+    return device.type != "cpu" or (_CPU_HAS_BFLOAT16 if dtype == torch.bfloat16 else dtype != torch.float16)
 
 
 def _query_cloud(cloud: Cloud, query: Cloud | Tensor | None, batch: Tensor | None, ptr: Tensor | None) -> Cloud:

@@ -99,6 +99,42 @@ def test_export_for_any_point_count(name, layout, tmp_path):
     assert error(torch.export.load(tmp_path / "model.pt2").module()(points, **options), model(points, **options)) < 1e-5
 
 
+def test_tracing_leaves_nothing_in_a_cloud():
+    class Holder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.cloud = pcnn.nn.PCNNConv(3, 4), pcnn.Cloud(torch.rand(30, 3), 0.2)
+
+        def forward(self, features):
+            return self.layer(features, self.cloud)
+
+    model, features = Holder(), torch.rand(30, 3, requires_grad=True)
+    exported = torch.export.export(model, (features,)).module()(features)
+    with torch.inference_mode():
+        torch.compile(model, backend="aot_eager", fullgraph=True)(features)
+    out = model(features)
+    out.sum().backward()
+    assert type(out) is torch.Tensor and error(out, exported) < 1e-6
+
+
+def test_compiled_forward_mode_raises():
+    cloud, features = pcnn.Cloud(torch.rand(30, 3), 0.2), torch.rand(30, 2)
+
+    def tangent(features):
+        return torch.func.jvp(lambda values: pcnn.upsample(values, cloud, cloud), (features,), (features,))[1]
+
+    with pytest.raises(Exception, match="no forward-mode"):
+        torch.compile(tangent, backend="aot_eager")(features)
+
+
+def test_the_default_grid_of_a_field_compiles():
+    def function(points, weight):
+        return pcnn.restrict(pcnn.extend(points, pcnn.Cloud(points, 0.2)).convolve(weight))
+
+    inputs = torch.rand(30, 3), torch.rand(27, 3, 2)
+    assert torch.equal(torch.compile(function, backend="eager", fullgraph=True)(*inputs), function(*inputs))
+
+
 class FirstCalls(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -118,7 +154,7 @@ def test_opcheck_on_every_op(backend):
     registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("pcnn_triton::")}
     assert {op.name() for op in recorder.calls} == registered
 
-    has_no_gradient = ("tile", "farthest_points", "suggest_sigma", "forces", "convolve_backward")
+    has_no_gradient = ("tile", "farthest_points", "suggest_sigma", "density", "forces", "convolve_backward")
     for op, args in recorder.calls.items():
         name = op.name().split("::")[1]
         # The values come first, and the geometry's differentiable fields begin where its schema says.

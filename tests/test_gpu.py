@@ -34,11 +34,12 @@ def test_a_dense_model_reads_values_once_at_most(name, check):
 
 @gpu
 @pytest.mark.parametrize("name", MODELS)
-def test_a_step_captures_in_a_cuda_graph_and_drops_no_neighbour(name):
-    model, points = small_model(name, check=False).cuda(), shapes(4, 600).cuda()
+@pytest.mark.parametrize("training", [True, False])
+def test_a_step_captures_in_a_cuda_graph_and_drops_no_neighbour(name, training):
+    model, points = small_model(name, check=False).cuda().train(training), shapes(4, 600).cuda()
 
     def step():
-        out = model(points, start=0)
+        out = model(points, start=0 if training else None)
         return out, torch.cat([g.flatten() for g in torch.autograd.grad(out.sin().sum(), list(model.parameters()))])
 
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()

@@ -148,9 +148,9 @@ def test_a_nan_feature_stays_in_its_cloud(any_backend, c_in, c_out):
     assert all(torch.equal(dirty[name][others], clean[name][others]) for name in ("out", "features", "points"))
 
 
-@pytest.mark.parametrize("scale", [1e-8, 1e8])
+@pytest.mark.parametrize("scale", [1e-25, 1e-8, 1e8, 1e25])
 def test_the_error_is_relative_to_the_features(backend, scale):
-    inputs = layer_inputs(shapes(1, 100), 6, 5)
+    inputs = layer_inputs(shapes(1, 100), 6, 5, sigma=0.05)
     assert_matches_reference(convolution(), inputs | {"features": scale * inputs["features"]}, backend)
 
 

@@ -104,7 +104,7 @@ def test_the_category_reaches_the_result():
     assert error(*(model(points, category=torch.tensor([label])) for label in (0, 1))) > 1e-3
 
 
-@pytest.mark.parametrize("momentum", [0.1, None])
+@pytest.mark.parametrize("momentum", [0.1, 0.0, None])
 def test_the_norm_without_branches_is_batch_norm(momentum):
     ours, theirs = RowNorm(4), torch.nn.BatchNorm1d(4, eps=1e-3, momentum=momentum)
     ours.momentum = momentum

@@ -1,13 +1,14 @@
 """What training code expects of any PyTorch layer."""
 
 import copy
+import functools
 import pickle
 import subprocess
 import sys
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import pcnn_triton as pcnn
 from tests.support.compare import ROOT, assert_matches_reference, convolution, error, evaluate, layer_inputs, shapes
@@ -240,3 +241,36 @@ for item, (features, cloud) in zip(items, loader, strict=True):
     assert torch.equal(cloud.points, pooled([item])[1].points) and pcnn.upsample(features, cloud, item).shape == (50, 3)
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+def test_selective_checkpointing_may_save_the_sums():
+    def function(features, cloud):
+        return pcnn.upsample(features, cloud, cloud).sin()
+
+    policy = functools.partial(create_selective_checkpoint_contexts, [torch.ops.pcnn_triton.gather.default])
+    features, cloud = torch.rand(30, 2, requires_grad=True), pcnn.Cloud(torch.rand(30, 3), 0.2)
+    outs = checkpoint(function, features, cloud, use_reentrant=False, context_fn=policy), function(features, cloud)
+    assert torch.equal(*(torch.autograd.grad(out.sum(), features)[0] for out in outs))
+
+
+def test_the_norms_can_be_converted_to_sync_batch_norm():
+    model, points = pcnn.models.Classifier(4, levels=(32,), widths=(64, 32), head_widths=(8,)), shapes(4, 64)
+    model(points)
+    expected = model.eval()(points)
+    assert error(torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)(points), expected) < 1e-6
+
+
+def test_interpolation_keeps_its_accuracy_under_autocast():
+    inputs, function = layer_inputs(shapes(1, 400), sigma=0.2), convolution(extension="interpolate")
+    with torch.autocast("cpu", torch.bfloat16):
+        out = function("torch", **inputs)
+    assert out.dtype == torch.bfloat16 and error(out, function("torch", **inputs)) < 4e-3
+
+
+def test_float16_products_on_the_torch_backend(monkeypatch):
+    """As on a GPU: the CPU would widen them."""
+    monkeypatch.setattr("pcnn_triton.restriction._is_native", lambda *_: True)
+    inputs = layer_inputs(shapes(1, 400), 4, 8, sigma=0.05)
+    with torch.autocast("cpu", torch.float16):
+        out = convolution()("torch", **inputs)
+    assert error(out, convolution()("torch", **inputs)) < 3e-3

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pcnn_triton as pcnn
-from pcnn_triton.backends import torch_sampling
+from pcnn_triton.backends import sampling_rounds, torch_sampling
 from tests.support.compare import assert_matches_reference, error, shapes
 
 
@@ -145,3 +145,18 @@ def test_equal_maxima_share_the_gradient():
     features = torch.tensor([[0.0], [0.0], [-1.0]], requires_grad=True)
     pcnn.pool(features, pcnn.Cloud(torch.rand(3, 2), 0.1), 1)[0].sum().backward()
     assert features.grad.flatten().tolist() == [0.5, 0.5, 0]
+
+
+def test_copies_of_a_centre_search_for_nothing(monkeypatch):
+    """A scan padded with zeros would otherwise take quadratic time."""
+    found, search = [], sampling_rounds.search
+
+    def counted(*arguments):
+        for part in search(*arguments):
+            found.append(len(part.positions))
+            yield part
+
+    monkeypatch.setattr(sampling_rounds, "search", counted)
+    centres = pcnn.farthest_points(pcnn.Cloud(torch.cat([shapes(1, 500)[0], torch.zeros(20_000, 3)]), 0.1), 5000)
+    assert centres.sort().values.tolist() == list(range(5000))
+    assert 0 < sum(found) < 20 * 20_000

@@ -120,24 +120,23 @@ def launch(
     blocks = end * row_taps // tile.rows - begin * row_taps // tile.rows + clouds
     programs = blocks * (triton.cdiv(channels, tile.channels) if splits_channels else 1)
     reach_squared = -math.log2(problem.tolerance) if problem.tolerance else torch.inf
-    with runtime.on_device(problem.sigma):
-        kernel[(programs,)](
-            *tensors,
-            _pointers(rows),
-            _pointers(columns),
-            (*columns.levels, columns.levels[0].stride(0)),
-            (problem.sigma, problem.offsets, problem.width),
-            problem.sigma.stride(0),
-            clouds,
-            first,
-            last,
-            reach_squared,
-            spec,
-            num_warps=tile.warps,
-            num_stages=1,
-            enable_fp_fusion=True,
-            **(runtime.without_spills() if tile.all_registers else {}),
-        )
+    kernel[(programs,)](
+        *tensors,
+        _pointers(rows),
+        _pointers(columns),
+        (*columns.levels, columns.levels[0].stride(0)),
+        (problem.sigma, problem.offsets, problem.width),
+        problem.sigma.stride(0),
+        clouds,
+        first,
+        last,
+        reach_squared,
+        spec,
+        num_warps=tile.warps,
+        num_stages=1,
+        enable_fp_fusion=True,
+        **(runtime.without_spills() if tile.all_registers else {}),
+    )
 
 
 COUNTS = ["sigma_stride", "clouds", "first", "last"]

@@ -16,21 +16,22 @@ _TILES = 512
 _STEP = 512
 
 
+@runtime.launcher
 def sample_resident(
     coords: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor, total: int, largest: int
 ) -> tuple[Tensor, Tensor]:
     """For clouds that fit in registers. `coords` is `[D,P]`, by rank. Returns centres and cells, by rank."""
     centres, cells = _outputs(coords, total)
     block = max(4 ** ((max(largest - 1, 1).bit_length() + 1) // 2), 256)
-    with runtime.on_device(coords):
-        _resident_kernel[(len(start),)](
-            *(coords, ptr, start, out_ptr, centres, cells, coords.stride(0), len(coords), block),
-            num_warps=max(block // 512, 1) * (coords.element_size() // 4),
-            enable_fp_fusion=False,
-        )
+    _resident_kernel[(len(start),)](
+        *(coords, ptr, start, out_ptr, centres, cells, coords.stride(0), len(coords), block),
+        num_warps=max(block // 512, 1) * (coords.element_size() // 4),
+        enable_fp_fusion=False,
+    )
     return centres, cells
 
 
+@runtime.launcher
 def sample_tiled(
     coords: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor, total: int, largest: int, spatial: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -38,14 +39,13 @@ def sample_tiled(
     centres, cells = _outputs(coords, total)
     nearest = torch.full_like(coords[0], torch.inf)
     tile_size = max(triton.next_power_of_2(triton.cdiv(largest, _TILES)), _STEP)
-    with runtime.on_device(coords):
-        _tiled_kernel[(len(start),)](
-            *(coords, coords[:, spatial].contiguous(), spatial, ptr, start, out_ptr, centres, cells, nearest),
-            *(coords.stride(0), tile_size, len(coords), _TILES, _STEP),
-            num_warps=8,
-            **runtime.without_spills(),
-            enable_fp_fusion=False,
-        )
+    _tiled_kernel[(len(start),)](
+        *(coords, coords[:, spatial].contiguous(), spatial, ptr, start, out_ptr, centres, cells, nearest),
+        *(coords.stride(0), tile_size, len(coords), _TILES, _STEP),
+        num_warps=8,
+        **runtime.without_spills(),
+        enable_fp_fusion=False,
+    )
     return centres, cells
 
 
@@ -151,7 +151,8 @@ def _tiled_kernel(
         for axis in tl.static_range(DIMS):
             gap = tl.maximum(tl.maximum(low[axis] - centre[axis], centre[axis] - high[axis]), 0)
             box_distance += gap * gap
-        pending = tl.where(box_distance > tile_most, TILES, tiles)
+        least = tl.where(cell == first_cell, -1, box_distance)
+        pending = tl.where((least >= tile_most) & (tile_rank != chosen), TILES, tiles)
         pending = tl.where(tile_most < 0, TILES, pending)
         tile = tl.min(pending, 0)
         while tile < TILES:

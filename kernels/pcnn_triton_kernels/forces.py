@@ -18,6 +18,7 @@ from pcnn_triton_kernels.gaussians import (
 from pcnn_triton_kernels.traversal import EXP2_UNIT, make_probe, own_rows, walk
 
 
+@runtime.launcher
 def on_targets(left: Tensor, right: Tensor, problem: Problem, chunk: slice | None) -> Tensor:
     """`[Q,taps,D+1]`: F summed over the sources, then `F·(y - x)/(σ·width)` likewise."""
     out = runtime.output((*left.shape[:2], problem.offsets.shape[1] + 1), problem.sigma.dtype, left.device)
@@ -25,6 +26,7 @@ def on_targets(left: Tensor, right: Tensor, problem: Problem, chunk: slice | Non
     return out
 
 
+@runtime.launcher
 def add_on_sources(left: Tensor, right: Tensor, problem: Problem, chunk: slice | None, total: Tensor) -> None:
     """Add F, summed over the targets and taps, to the `[N,D]` total."""
     launch(forces_kernel, problem, chunk, False, tiles.for_forces(left), (right, left, total))

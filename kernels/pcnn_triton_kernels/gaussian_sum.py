@@ -18,6 +18,7 @@ from pcnn_triton_kernels.gaussians import (
 from pcnn_triton_kernels.traversal import make_probe, own_rows, walk
 
 
+@runtime.launcher
 def gather(values: Tensor, problem: Problem, chunk: slice | None = None) -> Tensor:
     """`[N,C] → [Q,taps,C]`, for all targets in the caller's order or for those at positions `chunk`."""
     count = len(problem.targets.order) if chunk is None else chunk.stop - chunk.start
@@ -38,6 +39,7 @@ def gather(values: Tensor, problem: Problem, chunk: slice | None = None) -> Tens
     return out
 
 
+@runtime.launcher
 def scatter(values: Tensor, problem: Problem, chunk: slice | None = None, total: Tensor | None = None) -> Tensor:
     """`[Q,taps,C] → [N,C]`. A chunk of targets adds to `total`: each program owns its rows, so no atomics."""
     if total is None:

@@ -10,6 +10,7 @@ RUN = 1024
 _RUN = tl.constexpr(RUN)
 
 
+@runtime.launcher
 def kd_sort(coords: Tensor, order: Tensor, cloud: Tensor, run: int, smallest: int) -> None:
     """In place: sort each aligned `run` of positions along its longest axis, then each half, and so on.
 
@@ -17,19 +18,18 @@ def kd_sort(coords: Tensor, order: Tensor, cloud: Tensor, run: int, smallest: in
     """
     if run > smallest:
         levels = (RUN // smallest).bit_length() - 1
-        with runtime.on_device(coords):
-            _kd_sort_kernel[(triton.cdiv(len(order), RUN),)](
-                coords,
-                order,
-                cloud,
-                coords.stride(0),
-                len(order),
-                run,
-                len(coords),
-                levels,
-                num_warps=8,
-                enable_fp_fusion=True,
-            )
+        _kd_sort_kernel[(triton.cdiv(len(order), RUN),)](
+            coords,
+            order,
+            cloud,
+            coords.stride(0),
+            len(order),
+            run,
+            len(coords),
+            levels,
+            num_warps=8,
+            enable_fp_fusion=True,
+        )
 
 
 @triton.jit(do_not_specialize=["count", "run"])

@@ -1,11 +1,16 @@
 """What a launch needs to know about Triton and the device."""
 
 import contextlib
-from contextlib import AbstractContextManager
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
 
 import torch
 import triton
 from torch import Tensor
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 @triton.jit
@@ -36,9 +41,16 @@ def why_unusable(device: torch.device) -> str | None:
     return None
 
 
-def on_device(tensor: Tensor) -> AbstractContextManager[object]:
-    """Triton launches on the current device, whatever its arguments."""
-    return torch.cuda.device(tensor.device) if tensor.is_cuda else contextlib.nullcontext()
+def launcher(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make the first argument's device current: Triton compiles for and launches on that, whatever it is given."""
+
+    @functools.wraps(function)
+    def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        first = cast(Tensor, arguments[0])
+        with torch.cuda.device(first.device) if first.is_cuda else contextlib.nullcontext():
+            return function(*arguments, **options)
+
+    return guarded
 
 
 def output(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -18,18 +18,6 @@ _LEAST_WORK = 1 << 24  # multiply-adds that repay oneDNN's set-up
 _LARGE_RESULT = 1 << 21
 
 
-def working_dtype(values: Tensor) -> torch.dtype:
-    """The values' own dtype, unless it is a half precision that this CPU would only emulate."""
-    is_native = values.element_size() > 2 or (values.dtype == torch.bfloat16 and cpu_has_bfloat16())
-    return values.dtype if is_native or not values.is_cpu else torch.float32
-
-
-@functools.cache
-def cpu_has_bfloat16() -> bool:
-    features = torch.cpu.get_capabilities()
-    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-
-
 @functools.cache
 def _has_wide_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -43,20 +31,20 @@ def round_rows(rows: int) -> int:
 
 def matmul(rows: Tensor, matrix: Tensor) -> Tensor:
     """`rows @ matrix`, where `rows` is contiguous and `matrix` or its transpose is."""
-    count, dtype = len(rows), rows.dtype
-    rows, matrix, use_onednn = _prepare(rows, matrix.to(working_dtype(matrix)), matrix.shape[1])
+    count = len(rows)
+    rows, use_onednn = _prepare(rows, matrix.shape[1])
     if not use_onednn:
         product = rows @ matrix
     elif matrix.is_contiguous():
         product = _matrix(F.conv_transpose2d(_image(rows), matrix[:, :, None, None]))
     else:
         product = _matrix(F.conv2d(_image(rows), matrix.T[:, :, None, None]))
-    return product[:count].to(dtype)
+    return product[:count]
 
 
 def add_outer_products(total: Tensor | None, a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
     """`total + a.T @ b` in `dtype`, reusing the memory of `total`."""
-    a, b, use_onednn = _prepare(a, b.to(working_dtype(b)), b.shape[1])
+    a, use_onednn = _prepare(a, b.shape[1])
     b, shape = _padded(b, len(a)), (a.shape[1], b.shape[1])
     if use_onednn and shape[0] * shape[1] > _LARGE_RESULT:
         # oneDNN's weight gradient is three times slower than this once its result leaves the cache.
@@ -78,12 +66,12 @@ def per_tile(a: Tensor, b: Tensor, scratch: Scratch, name: str = "product") -> T
     return (torch.mul if inner == 1 else torch.bmm)(a, b, out=scratch(name, tiles, rows, columns, dtype=a.dtype))
 
 
-def _prepare(rows: Tensor, other: Tensor, columns: int) -> tuple[Tensor, Tensor, bool]:
-    rows = rows.to(other.dtype)
+def _prepare(rows: Tensor, columns: int) -> tuple[Tensor, bool]:
+    """The rows, padded if oneDNN will get them, and whether a convolution is the way there."""
     is_large = rows.is_cpu and rows.numel() * columns >= _LEAST_WORK and _has_wide_onednn()
     if is_large and rows.dtype != torch.float64:
         rows = _padded(rows, round_rows(len(rows)))
-    return rows, other, is_large and rows.dtype == torch.float32
+    return rows, is_large and rows.dtype == torch.float32
 
 
 def _padded(rows: Tensor, count: int) -> Tensor:

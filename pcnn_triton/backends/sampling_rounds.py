@@ -93,11 +93,12 @@ class _State:
     def add_centres(self, centres: np.ndarray) -> None:
         self.radius[centres] = self._nearest[centres]
         self._nearest[centres], self.owner[centres] = -1, centres
+        is_stale = np.zeros(len(self._leaves), bool)
+        is_stale[centres // LEAF] = True
+        centres = centres[self.radius[centres] > 0]  # a copy of an earlier centre wins no point
         points = self._coords.take(centres, 1)
         corner, reach = torch.from_numpy(points), torch.from_numpy(self.radius[centres] * _ROUNDING_MARGIN)
         bounds = (torch.full((len(centres),), position, device="cpu") for position in (self._begin, self._end))
-        is_stale = np.zeros(len(self._leaves), bool)
-        is_stale[centres // LEAF] = True
         for found in search(self._tiling, Probes(corner, corner, reach, *bounds)):
             near = found.positions.numpy() - self._begin
             probe = np.repeat(found.probes.numpy(), found.counts.numpy())

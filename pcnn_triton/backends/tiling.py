@@ -81,7 +81,7 @@ def tile(points: Tensor, batch: Tensor, clouds: int, size: int, finish: tuple[in
     if finish and count:
         finish[1](coords, order, cloud, run, SMALLEST_CELL)
     coords[:, count:] = coords[:, count - 1 : count] if count else 0
-    return Tiling(order, cloud, ptr, coords, _boxes(coords, count, depth(largest)))
+    return Tiling(order, cloud, ptr, coords, _boxes(coords, count))
 
 
 def _sort_runs(coords: Tensor, order: Tensor, cloud: Tensor, first: int, last: int, run: int, mixed: bool) -> None:
@@ -101,11 +101,11 @@ def _sort_runs(coords: Tensor, order: Tensor, cloud: Tensor, first: int, last: i
     indices.copy_(indices.gather(1, moves))
 
 
-def _boxes(coords: Tensor, count: int, levels: int) -> Tensor:
+def _boxes(coords: Tensor, count: int) -> Tensor:
     starts = level_starts(count)
     boxes = coords.new_full((2 * len(coords), starts[-1]), torch.inf)
     below = torch.cat([coords, -coords]).unflatten(1, (-1, LEAF))
-    for level in range(levels):
+    for level in range(depth(count)):
         torch.amin(below, 2, out=boxes[:, starts[level] : starts[level] + below.shape[1]])
         below = boxes[:, starts[level] : starts[level + 1]].unflatten(1, (-1, FAN_OUT))
     return boxes

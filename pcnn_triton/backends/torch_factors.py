@@ -45,9 +45,9 @@ class Factored:
             self._applies = taps.sigma.dtype == torch.float32 and 2 * self._reach * longest <= _REACH_EXPONENT
             self._doubled, self._bias = 2 * gaussians.shifts.T[:, :, None], -squares[:, None]
 
-    def suits(self, channels: int) -> bool:
+    def suits(self, values: Tensor) -> bool:
         """Whether factors are likely to be faster than evaluating each tap."""
-        return self._applies and channels < products.NARROW
+        return self._applies and values.shape[-1] < products.NARROW and values.dtype != torch.float16
 
     def gather(self, group: Group, selected: Tensor, out: Tensor) -> bool:
         """`[P,K,C]` values to `[P,T,L,C]` sums. Returns False, having done nothing, if the range does not allow it."""
@@ -76,6 +76,8 @@ class Factored:
         if not group.sources.numel():
             return None
         least, most = map(float, values.aminmax())
+        if not math.isfinite(most - least):  # one cloud's NaN must not decide for the others
+            least, most = map(float, values.nan_to_num(0, 0, 0).aminmax())
         if 0 < max(most, -least) < 2.0**-_VALUE_EXPONENT or max(most, -least) > 2.0**_VALUE_EXPONENT:
             return None
         scale = self._gaussians.scale_of(group.targets)

@@ -55,8 +55,8 @@ class TorchPairs:
     def gather(self, values: Tensor, max_rows: int) -> Iterator[tuple[Rows, Tensor]]:
         scratch = Scratch(values)
         shape = (self._taps.total, values.shape[1])
-        by_position = self._sorted(values, products.working_dtype(values))
-        factored = self._factored.suits(values.shape[1])
+        by_position = self._sorted(values, values.dtype)
+        factored = self._factored.suits(values)
         for rows, block, sizes in self._blocks(values.shape[1], max_rows, factored):
             is_whole = len(rows) == len(self._targets.order)
             sums = empty((len(rows), *shape), values) if is_whole else scratch("block", len(rows), *shape)
@@ -70,12 +70,12 @@ class TorchPairs:
             yield rows, sums
 
     def scatter(self, values: RowValues, like: Tensor, max_rows: int) -> Tensor:
-        dtype, channels = products.working_dtype(like), like.shape[-1]
+        dtype, channels = like.dtype, like.shape[-1]
         count = len(self._sources.order) + 1
         # A few channels are faster kept apart: the products give them that way too.
         by_channel = channels < products.NARROW and like.is_cpu
         total = empty((channels, count) if by_channel else (count, channels), self._taps.sigma).zero_()
-        factored = self._factored.suits(channels)
+        factored = self._factored.suits(like)
         for group, left in self._with_values(values, dtype, channels, max_rows, factored):
             for sources, parts in self._scatter_group(group, left, factored):
                 parts = parts.to(total.dtype)
@@ -172,7 +172,7 @@ class TorchPairs:
             if sources.shape != group.sources.shape:
                 sums = products.per_tile(phi, selected, self._scratch)
                 total = sums.to(self._taps.sigma.dtype, copy=True) if total is None else total.add_(sums)
-            elif channels >= products.NARROW and values.dtype == out.dtype:
+            elif channels >= products.NARROW:
                 torch.bmm(phi, selected, out=out)
             else:
                 total = products.per_tile(phi, selected, self._scratch)

@@ -88,14 +88,14 @@ def _operand(values: Tensor) -> Tensor:
 
 def _side(tiling: Tiling, origins: Tensor | None) -> Side:
     """With `[D,B]` origins, float64 coordinates become pairs of float32: GPUs subtract those far faster."""
-    count, clouds = len(tiling.order), len(tiling.ptr) - 1
+    count = len(tiling.order)
     leading, residual = tiling.coords, None
     if origins is not None:
         local = tiling.coords.clone()
         local[:, :count] -= origins[:, tiling.cloud]
         leading = local.float()
         residual = local.sub_(leading).float()
-    # Any depth is correct, and the mean size needs no wait for the device.
-    starts = tilings.level_starts(count)[: tilings.depth(count // max(clouds, 1))]
+    # Deep enough for one cloud that holds every point: the largest's real size is on the device.
+    starts = tilings.level_starts(count)[: tilings.depth(count)]
     levels = tuple(tiling.boxes[:, start:] for start in starts)
     return Side(tiling.order, tiling.ptr, tiling.coords, leading, residual, levels)

@@ -11,15 +11,13 @@ from pcnn_triton.nn import PCNNConv, VoronoiPool
 
 
 class RowNorm(nn.BatchNorm1d):
-    """Batch norm over all leading axes, which also trains on no rows, one row, or a count unknown when traced."""
+    """Batch norm of `[P,C]` rows, which also trains on no rows, one row, or a count unknown when traced."""
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, eps=1e-3)
 
     def forward(self, input: Tensor) -> Tensor:
-        rows = input.flatten(0, -2)
-        out = super().forward(rows) if checks.is_certain(rows.shape[0] > 1) else self._without_branches(rows)
-        return out.view_as(input)
+        return super().forward(input) if checks.is_certain(input.shape[0] > 1) else self._without_branches(input)
 
     def _without_branches(self, rows: Tensor) -> Tensor:
         assert self.running_mean is not None and self.running_var is not None and self.num_batches_tracked is not None
@@ -31,7 +29,9 @@ class RowNorm(nn.BatchNorm1d):
             variance = (values - mean).square().sum(0) / count.clamp_min(1)
             with torch.no_grad():
                 self.num_batches_tracked += count > 1
-                rate = (count > 1) * (self.momentum or 1 / self.num_batches_tracked.clamp_min(1))
+                rate = (count > 1) * (
+                    1 / self.num_batches_tracked.clamp_min(1) if self.momentum is None else self.momentum
+                )
                 self.running_mean += rate * (mean - self.running_mean)
                 self.running_var += rate * (variance * count / (count - 1).clamp_min(1) - self.running_var)
         return ((values - mean) * (self.weight * (variance + self.eps).rsqrt()) + self.bias).to(rows.dtype)
@@ -46,7 +46,8 @@ class ConvBlock(nn.Module):
         self.norm = RowNorm(out_channels)
 
     def forward(self, features: Tensor, cloud: Cloud) -> Tensor:
-        return self.norm(self.conv(features, cloud)).relu()
+        # Rows, so that the norm can be swapped for torch's SyncBatchNorm.
+        return cloud.layout.unpack(self.norm(cloud.layout.pack(self.conv(features, cloud))).relu())
 
 
 class Encoder(nn.Module):

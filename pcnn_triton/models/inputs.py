@@ -55,12 +55,14 @@ class Inputs(nn.Module):
         layout = read_layout(points, batch, ptr, batch_size, self.check)
         if points.shape[-1] != self.dim:
             raise ValueError(f"points are {points.shape[-1]}-D, but this model was built with dim={self.dim}")
+        if category is not None and (given := category[0].shape[0]) != layout.clouds:
+            raise ValueError(f"category must have one entry per cloud, {layout.clouds}, but has {given}")
         check = self.check and checks.can_read(points) and points.numel() > 0
         rows = layout.pack(points).to(torch.promote_types(torch.promote_types(points.dtype, dtype), torch.float32))
         if layout.is_packed:
             sigma = layout.counts().clamp_min(1).to(rows.dtype).rsqrt()
         else:
-            sigma = rows.new_full((), torch.sym_max(layout.size, 1)).rsqrt()
+            sigma = rows.new_full((), max(layout.size, 1)).rsqrt()
         if self.normalize or check:
             centred, radius = _centred(rows, layout)
         if check:

@@ -42,7 +42,7 @@ class Segmenter(nn.Module):
         super().__init__()
         checks.whole_number("num_parts", num_parts)
         checks.whole_number("num_categories", num_categories, least=0)
-        if len(widths) != len(levels) or not widths:
+        if len(widths) != len(levels) or not len(widths):
             raise ValueError(f"widths must have one entry for each level, but got {widths} and {levels}")
         self.num_categories = num_categories
         self.inputs = Inputs(**inputs)
@@ -76,8 +76,6 @@ class Segmenter(nn.Module):
             category = checks.index_vector("category", category[None] if is_scalar else category, points.device)
             labels = category, self.num_categories
         values, cloud = self.inputs(points, batch, ptr, batch_size, features, self.head.weight.dtype, labels)
-        if category is not None and category.shape[0] != cloud.batch_size:
-            raise ValueError(f"category must have one entry per cloud, {cloud.batch_size}, but has {category.shape[0]}")
 
         values, cloud, skips = self.encoder(values, cloud, start)
         if category is None:

@@ -36,8 +36,14 @@ def scatter(values: Tensor, geometry: Geometry) -> Tensor:
     return _scatter(values, *geometry.flatten())
 
 
+def density(geometry: Geometry) -> Tensor:
+    """`gather` of ones, detached. Under its own name, selective checkpointing does not expect it to run again."""
+    with torch.no_grad():
+        return _density(geometry.sigma.new_ones(geometry.sources.shape[0], 1), *geometry.flatten())
+
+
 def attach_gradient(sums: Tensor, geometry: Geometry) -> Tensor:
-    """Give `gather(ones, geometry)`, computed earlier and detached, its gradient to the geometry."""
+    """Give a `density` that was computed earlier its gradient to the geometry."""
     return _attach(sums, *geometry.flatten())
 
 
@@ -104,10 +110,13 @@ def _forces_from_sums(left: Tensor, right: Tensor, geometry: Geometry, wanted: t
     return Forces(force.sum(1), dilation, force.sum(0), on_sources)
 
 
-@operator("gather", "Tensor values", "Tensor")
-def _gather(values: Tensor, geometry: Geometry) -> Tensor:
+def _run_gather(values: Tensor, geometry: Geometry) -> Tensor:
     blocks = geometry.pairs().gather(values, geometry.block_rows(values))
     return assemble(blocks, (len(geometry.targets), geometry.taps, values.shape[1]), values)
+
+
+_gather = operator("gather", "Tensor values", "Tensor")(_run_gather)
+_density = operator("density", "Tensor ones", "Tensor")(_run_gather)
 
 
 @operator("scatter", "Tensor values", "Tensor")
@@ -134,9 +143,12 @@ def _forces(
     return tuple(force.clone(memory_format=torch.contiguous_format) for force in forces)
 
 
-@register_fake(_gather)
-def _(values: Tensor, geometry: Geometry) -> Tensor:
+def _fake_gather(values: Tensor, geometry: Geometry) -> Tensor:
     return values.new_empty(geometry.targets.shape[0], geometry.taps, values.shape[1])
+
+
+register_fake(_gather)(_fake_gather)
+register_fake(_density)(_fake_gather)
 
 
 @register_fake(_scatter)

@@ -124,6 +124,7 @@ def save(ctx: Any, inputs: Sequence[Any], *tensors: Tensor) -> None:
 
 def restore(ctx: Any) -> tuple[Sequence[Tensor], Geometry, Sequence[bool]]:
     """What `save` kept, and which of the geometry's differentiable fields need a gradient."""
+    checks.refuse_forward_mode()
     saved = ctx.saved_tensors
     geometry = Geometry.unflatten((*saved[-TENSORS:], *ctx.settings))
     return saved[:-TENSORS], geometry, ctx.needs_input_grad[-ARGUMENTS:][:DIFFERENTIABLE]
