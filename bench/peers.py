@@ -1,7 +1,7 @@
 """The other ways to compute the same layer, with the same σ and tolerance.
 
-Each takes `[B,N,3]` points and returns `[B,N,C_out]`, and uses the tricks that a skilled user would: it sums on the
-side with fewer channels where it can, uses `exp2` with a clamped argument, and works in cache-sized chunks.
+Each takes `[B,N,3]` points and returns `[B,N,C_out]`, and uses the tricks that a skilled user would: those in torch sum
+on the side with fewer channels, use `exp2` with a clamped argument, and work in cache-sized chunks.
 """
 
 import functools

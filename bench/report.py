@@ -85,7 +85,8 @@ def timing_table(rows, compare):
         return f"{statistics.geometric_mean(ratios):.2f}×" if is_peer(column) else ""
 
     overall = statistics.geometric_mean(map(speed_up, rows.values()))
-    lines.append(["geometric mean of the lead", *map(mean, columns), f"**{overall:.2f}×**"])
+    if len(rows) > 1:
+        lines.append(["geometric mean of the lead", *map(mean, columns), f"**{overall:.2f}×**"])
     return markdown(["", *columns, "lead over the fastest"], lines)
 
 
@@ -102,7 +103,12 @@ def plot(rows, machine):
         axes.bar(
             places, [row[column]["median"] for row in rows.values() if column in row], 0.8 / len(columns), label=column
         )
-    axes.set(yscale="log", ylabel="ms, forward and backward", title=machine["hardware"])
+    axes.set(
+        yscale="log",
+        ylim=(min(row["ours"]["median"] for row in rows.values()) / 4, None),
+        ylabel="ms, forward and backward",
+        title=machine["hardware"],
+    )
     axes.set_xticks(range(len(rows)), list(rows))
     figure.legend(loc="outside lower center", ncols=len(columns), frameon=False)
     figure.savefig(DOCS / "images" / f"layers_{machine['device']}.png", dpi=100)
