@@ -1,5 +1,18 @@
-"""The error for problems that the user can fix, which the command line shows as one line."""
+"""The errors for problems that the user can fix, which the command line shows as one line."""
+
+import importlib
+from typing import Any
 
 
 class InputError(ValueError):
     """A file, data set, run folder or option that cannot be used. The message names it and the cause."""
+
+
+def require(module_name: str) -> Any:
+    """Import a library of the `app` extra, or say how to install it."""
+    try:
+        return importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        missing = error.name or module_name
+        message = f"this needs the module {missing}, which is missing: pip install 'pcnn-triton[app]'"
+        raise ModuleNotFoundError(message, name=missing) from error

@@ -1,0 +1,59 @@
+"""PointNet's HDF5 layouts, for ModelNet and for parts."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, RawShape, Source, lines, synsets, visible
+from pcnn_triton.datasets.stacked import labels_of, unstack
+from pcnn_triton.errors import InputError, require
+from pcnn_triton.io.failures import blaming
+
+
+def recognise(folder: Path) -> Listing | None:
+    names = [entry.name for entry in visible(folder)]
+    files = [name for name in names if name.lower().endswith((".h5", ".hdf5"))]
+    if not files:
+        return None
+    splits = _listed(folder, names) or _named(folder, files)
+    return Listing("PointNet HDF5", _classes(folder, splits), splits, _read, up="y")
+
+
+def _listed(folder: Path, names: list[str]) -> dict[str, list[Source]]:
+    splits = {}
+    for name in names:
+        if match := re.fullmatch(r"(train|val|test)_(files|hdf5_file_list)\.txt", name):
+            # The lists hold paths from wherever their authors ran the code, so only the names count.
+            paths = [folder / re.split(r"[/\\]", line)[-1] for line in lines(folder / name)]
+            splits[SPLIT_NAMES[match[1]]] = [Source(path) for path in paths]
+    return splits
+
+
+def _named(folder: Path, files: list[str]) -> dict[str, list[Source]]:
+    found = {name: {SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", name.lower())} - {None} for name in files}
+    splits: dict[str, list[Source]] = {}
+    for name, named in found.items():
+        if len(named) != 1 and any(found.values()):
+            raise InputError(f"{folder / name}: its name must say one of train, val or test, like the files beside it")
+        splits.setdefault(next(iter(named), None) or "train", []).append(Source(folder / name))
+    return splits
+
+
+def _classes(folder: Path, splits: dict[str, list[Source]]) -> tuple[str, ...]:
+    if (folder / "shape_names.txt").exists():
+        return tuple(lines(folder / "shape_names.txt"))
+    if (folder / "all_object_categories.txt").exists():
+        return tuple(synsets(folder / "all_object_categories.txt").values())
+    highest = 0
+    for source in (source for sources in splits.values() for source in sources):
+        with blaming(source.path), require("h5py").File(source.path) as file:
+            if (labels := labels_of(file)) is not None:
+                highest = max(highest, int(labels.max(initial=0)))
+    return tuple(map(str, range(highest + 1)))
+
+
+def _read(source: Source, options: Options, rng: np.random.Generator) -> Iterator[RawShape]:
+    with require("h5py").File(source.path) as file:
+        yield from unstack(file, options)

@@ -1,0 +1,60 @@
+"""What a layout says about its files before any shape is read."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pcnn_triton.io.failures import blaming
+
+SPLITS = ("train", "validation", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class Options(NamedTuple):
+    max_points: int
+    per_point: str | None
+
+
+class Source(NamedTuple):
+    path: Path
+    label: int | None = None  # None where the file holds its own labels
+
+
+class RawShape(NamedTuple):
+    points: np.ndarray  # [N,3], in the file's units
+    label: int
+    per_point: np.ndarray | None = None  # [N] parts or [N,3] normals, whichever was asked for
+
+
+@dataclass(frozen=True)
+class Listing:
+    layout: str
+    classes: tuple[str, ...]
+    splits: dict[str, list[Source]]
+    read: Callable[[Source, Options, np.random.Generator], Iterable[RawShape]]
+    up: str | None = None
+
+
+def visible(folder: Path) -> list[os.DirEntry[str]]:
+    """The folder's entries by name, without what operating systems and archivers leave behind."""
+    with blaming(folder), os.scandir(folder) as entries:
+        kept = [entry for entry in entries if not entry.name.startswith((".", "__"))]
+    return sorted(kept, key=lambda entry: entry.name)
+
+
+def lines(path: Path) -> list[str]:
+    with blaming(path):
+        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+
+
+def synsets(path: Path) -> dict[str, str]:
+    """ShapeNet's table of categories, as folder name -> class name."""
+    return {line.split()[-1]: line.rsplit(maxsplit=1)[0] for line in lines(path)}
