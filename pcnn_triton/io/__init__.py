@@ -1,5 +1,7 @@
-"""Reading and writing point clouds and meshes."""
+"""Reading and writing point clouds and meshes. Each format's library is imported when that format is first used."""
 
+from pcnn_triton.io.formats import READABLE, WRITABLE, check_writable, read, write
+from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.replacing import atomic
 
-__all__ = ["atomic"]
+__all__ = ["READABLE", "WRITABLE", "PointFile", "atomic", "check_writable", "read", "write"]

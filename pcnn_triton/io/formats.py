@@ -1,0 +1,90 @@
+"""Reading and writing by extension, with the checks that every format shares."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pcnn_triton.io import arrays, las, obj, off, pcd, ply, stl, text
+from pcnn_triton.io.failures import FormatError, blaming
+from pcnn_triton.io.point_file import PointFile
+from pcnn_triton.io.replacing import atomic
+from pcnn_triton.io.surface import checked_faces
+
+_READERS: dict[str, Callable[[Path], PointFile]] = {
+    ".ply": ply.read,
+    ".off": off.read,
+    ".obj": obj.read,
+    ".stl": stl.read,
+    ".pcd": pcd.read,
+    **dict.fromkeys((".las", ".laz"), las.read),
+    **dict.fromkeys((".xyz", ".xyzn", ".pts", ".csv", ".tsv", ".txt", ".asc"), text.read),
+    ".npy": arrays.read_npy,
+    ".npz": arrays.read_npz,
+    ".bin": arrays.read_kitti,
+}
+_WRITERS: dict[str, Callable[[Path, PointFile], None]] = {
+    ".ply": ply.write,
+    ".pcd": pcd.write,
+    **dict.fromkeys((".las", ".laz"), las.write),
+    **dict.fromkeys((".xyz", ".csv", ".txt"), text.write),
+    ".npz": arrays.write_npz,
+}
+READABLE = tuple(_READERS)
+WRITABLE = tuple(_WRITERS)
+
+
+def read(path: str | os.PathLike[str]) -> PointFile:
+    """A cloud or mesh, in the format that its extension names. Anything wrong with the file is an `InputError`."""
+    path = Path(path)
+    with blaming(path):
+        size = path.stat().st_size
+        if not path.is_file():
+            raise FormatError("is a folder, not a file" if path.is_dir() else "is not a regular file")
+        if path.suffix.lower() not in _READERS:
+            raise FormatError(f"its extension must be one of {' '.join(READABLE)}")
+        if not size:
+            raise FormatError("is empty")
+        with np.errstate(invalid="ignore", over="ignore"):  # non-finite rows are expected
+            file = _READERS[path.suffix.lower()](path)
+        return dataclasses.replace(_checked(file), path=path, real_path=path.resolve())
+
+
+def _checked(file: PointFile) -> PointFile:
+    if not len(file.points):
+        raise FormatError("holds no points")
+    return file if file.faces is None else dataclasses.replace(file, faces=checked_faces(file.faces, len(file.points)))
+
+
+def check_writable(path: str | os.PathLike[str], source: PointFile | str | os.PathLike[str] | None = None) -> None:
+    """Raise what `write` would refuse, before a long computation. `source` is the input, or its path."""
+    path = Path(path)
+    origin = source.real_path or source.path if isinstance(source, PointFile) else source
+    with blaming(path, "written"):
+        if origin is not None and path.exists() and os.path.exists(origin) and path.samefile(origin):
+            raise FormatError("is the input file, which is never overwritten; choose another name")
+        if path.suffix.lower() not in _WRITERS:
+            raise FormatError(f"to be written, its extension must be one of {' '.join(WRITABLE)}")
+        if path.exists() and not path.is_file():
+            raise FormatError("is a folder, not a file" if path.is_dir() else "is not a regular file")
+        folder = path.resolve().parent
+        if not folder.is_dir():
+            raise FormatError(f"the folder {path.parent} does not exist")
+        if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+            raise FormatError("cannot be written: permission denied")
+        if isinstance(source, PointFile) and _WRITERS[path.suffix.lower()] is las.write:
+            las.check(source)
+
+
+def write(path: str | os.PathLike[str], file: PointFile | ArrayLike) -> None:
+    """Write a `PointFile` or [N,3] points, all at once or not at all, and never over the file that was read."""
+    path = Path(path)
+    with blaming(path, "written"):
+        file = file if isinstance(file, PointFile) else PointFile(np.asarray(file))
+        file = _checked(dataclasses.replace(file, points=file.points.astype(np.float64, copy=False)))
+        check_writable(path, file)
+        with atomic(path) as temporary:
+            _WRITERS[path.suffix.lower()](temporary, file)

@@ -1,0 +1,75 @@
+"""Wavefront OBJ meshes: the `v` lines in order, neither merged nor split, and the faces of all groups."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pcnn_triton.io.columns import COLOURS, NORMALS, stack_points
+from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.point_file import PointFile
+from pcnn_triton.io.rows import Rows, numbers, read_rows, without_comments, words
+from pcnn_triton.io.surface import triangulate
+
+
+class _Lines:
+    """The lines of a file, to be picked by their first word."""
+
+    def __init__(self, data: bytes) -> None:
+        self.text = np.frombuffer(b"\n" + data + b"\n\n\n", np.uint8)
+        self.starts = np.flatnonzero(self.text[:-3] == 10) + 1
+
+    def starting_with(self, keyword: bytes) -> np.ndarray:
+        is_match = self.text.take(self.starts + len(keyword)) <= 32
+        for index, letter in enumerate(keyword):
+            is_match &= self.text.take(self.starts + index) == letter
+        return is_match
+
+    def after(self, keyword: bytes) -> bytes:
+        """What follows the keyword on each of its lines."""
+        is_match = self.starting_with(keyword)
+        text = self.text.copy()
+        for index in range(len(keyword)):
+            text[self.starts[is_match] + index] = 32
+        return text[1:][np.repeat(is_match, np.diff(self.starts, append=len(text)))].tobytes()
+
+
+def read(path: Path) -> PointFile:
+    data = without_comments(path.read_bytes())
+    if b"\\" in data:
+        data = re.sub(rb"\\[ \t]*\r?\n(?=[ \t]*[-+.\d])", b" ", data)
+    data = (data if b"\n" in data else data.replace(b"\r", b"\n")).lstrip()
+    lines = _Lines(data)
+    if np.isin(lines.text.take(lines.starts), (9, 32)).any():
+        lines = _Lines(re.sub(rb"\n[ \t]+", b"\n", data))
+
+    vertices = read_rows(lines.after(b"v")).table(3, "vertex").T
+    is_vertex = lines.starting_with(b"v")
+    if vertices.shape[1] != is_vertex.sum():
+        raise FormatError("has a vertex with no coordinates")
+    columns = dict(zip(COLOURS, vertices[3:6].copy(), strict=True)) if len(vertices) >= 6 else {}
+    faces, shares_indices = _faces(lines, np.cumsum(is_vertex)[lines.starting_with(b"f")])
+    # Normals belong to corners, and to vertices only where each corner gives both the same index.
+    if shares_indices and lines.starting_with(b"vn").sum() == vertices.shape[1]:
+        columns |= dict(zip(NORMALS, read_rows(lines.after(b"vn")).table(3, "normal").T[:3].copy(), strict=True))
+    return PointFile(stack_points(list(vertices[:3])), columns, faces)
+
+
+def _faces(lines: _Lines, vertices_before: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The triangles, and whether each corner's last index is the same as its first."""
+    text = lines.after(b"f")
+    spaced = text.replace(b"/", b" ")
+    starts, ptr = words(spaced)
+    values = numbers(spaced)
+    corners, shares_indices = Rows(values, ptr), True
+    if b"/" in text:
+        firsts = np.flatnonzero(np.frombuffer(text, np.uint8).take(starts - 1) != ord("/"))
+        corners = Rows(values[firsts], np.searchsorted(firsts, ptr))
+        shares_indices = np.array_equal(corners.values, values[np.append(firsts[1:], len(values)) - 1])
+    sizes = np.diff(corners.ptr)
+    if len(sizes) != len(vertices_before) or (sizes < 3).any():
+        raise FormatError("has a face with fewer than three corners")
+    indices = corners.values - 1
+    if (corners.values < 0).any():  # counted back from the latest vertex
+        indices = np.where(corners.values < 0, corners.values + np.repeat(vertices_before, sizes), indices)
+    return triangulate(indices, corners.ptr[:-1], sizes), shares_indices

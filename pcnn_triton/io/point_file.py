@@ -1,0 +1,94 @@
+"""What every format is read into."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pcnn_triton.errors import InputError
+from pcnn_triton.io.columns import COLOURS, NORMALS, Columns, colour_bytes, colour_names, normal_names, without
+from pcnn_triton.io.surface import SurfaceSample, sample_surface
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PointFile:
+    """A cloud or mesh, row for row as its file has it. The `with_` methods return copies that share its arrays."""
+
+    points: np.ndarray  # [N,3] float64, non-finite rows included
+    columns: Columns = dataclasses.field(default_factory=dict)  # each [N]
+    faces: np.ndarray | None = None  # [F,3] int64
+    las_header: Any = None  # a laspy.LasHeader: scales, offsets and the coordinate system
+    pcd_header: Any = None  # a pypcd4.MetaData: the image's width and height, and the viewpoint
+    path: Path | None = None
+    real_path: Path | None = dataclasses.field(default=None, repr=False)  # still right after a change of folder
+
+    def __post_init__(self) -> None:
+        if self.points.ndim != 2 or self.points.shape[1] != 3:
+            raise self._error(f"points must have shape [N,3], not {list(self.points.shape)}")
+        for name, column in self.columns.items():
+            if column.shape != (len(self.points),):
+                raise self._error(f"column {name} has shape {list(column.shape)}, not [{len(self.points)}]")
+
+    @property
+    def finite(self) -> np.ndarray:
+        """[N] bool: the rows whose three coordinates are finite."""
+        is_finite = np.isfinite(self.points)
+        return is_finite[:, 0] & is_finite[:, 1] & is_finite[:, 2]
+
+    @property
+    def normals(self) -> np.ndarray | None:
+        """[N,3] floats, as stored."""
+        if not (names := normal_names(self.columns)):
+            return None
+        normals = np.stack([self.columns[name] for name in names], 1)
+        return normals.astype(np.promote_types(normals.dtype, np.float32), copy=False)
+
+    @property
+    def colours(self) -> np.ndarray | None:
+        """[N,3] uint8."""
+        return colour_bytes(self.columns)
+
+    def cloud(self, count: int, seed: int = 0) -> np.ndarray:
+        """Finite points in random order: `count` on a mesh's surface, or up to `count` of a cloud's own."""
+        if count < 1:
+            raise self._error(f"the number of points must be at least 1, not {count}")
+        rng = np.random.default_rng(seed)
+        if self.faces is not None:
+            return self.sample_surface(count, rng).points
+        rows = np.flatnonzero(self.finite)
+        if not len(rows):
+            raise self._error("has no finite points")
+        return self.points.take(rng.choice(rows, min(count, len(rows)), replace=False), 0)
+
+    def sample_surface(self, count: int, rng: np.random.Generator) -> SurfaceSample:
+        sample = None if self.faces is None else sample_surface(self.points, self.faces, count, rng)
+        if sample is None:
+            raise self._error("has no faces with an area to sample")
+        return sample
+
+    def with_columns(self, /, **columns: ArrayLike) -> "PointFile":
+        return self._replacing((), {name: np.asarray(column) for name, column in columns.items()})
+
+    def with_normals(self, normals: ArrayLike) -> "PointFile":
+        axes = self._per_point(normals, "normals").T
+        return self._replacing(normal_names(self.columns), dict(zip(NORMALS, axes, strict=True)))
+
+    def with_colours(self, colours: ArrayLike) -> "PointFile":
+        channels = self._per_point(colours, "colours").T
+        if channels.dtype.kind not in "iu" or ((channels < 0) | (channels > 255)).any():
+            raise self._error("colours must be integers from 0 to 255")
+        return self._replacing(colour_names(self.columns), dict(zip(COLOURS, channels.astype(np.uint8), strict=True)))
+
+    def _per_point(self, values: ArrayLike, what: str) -> np.ndarray:
+        array = np.asarray(values)
+        if array.shape != self.points.shape:
+            raise self._error(f"{what} have shape {list(array.shape)}, not {list(self.points.shape)}")
+        return array
+
+    def _replacing(self, old: tuple[str, ...], new: Columns) -> "PointFile":
+        return dataclasses.replace(self, columns=without(self.columns, old) | new)
+
+    def _error(self, message: str) -> InputError:
+        return InputError(f"{self.path}: {message}" if self.path else message)

@@ -1,0 +1,50 @@
+"""Triangles from polygons, and points from triangles."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pcnn_triton.io.columns import cast_if_exact
+from pcnn_triton.io.failures import FormatError
+
+
+class SurfaceSample(NamedTuple):
+    points: np.ndarray  # [count,3] float64
+    normals: np.ndarray  # [count,3], of the faces, by the right-hand rule
+    vertices: np.ndarray  # [count], the corner that weighs most in each point
+
+
+def triangulate(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Fans over the polygons `values[start : start + size]`. Points and lines give no triangles."""
+    if (sizes == 3).all():
+        return np.stack([values.take(starts + corner) for corner in range(3)], 1)
+    fans = np.maximum(sizes - 2, 0)
+    first = np.repeat(starts, fans)
+    second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(fans) - fans, fans)
+    return np.stack([values.take(corner) for corner in (first, second, second + 1)], 1)
+
+
+def checked_faces(faces: np.ndarray, vertex_count: int) -> np.ndarray | None:
+    if not len(faces):
+        return None
+    faces = cast_if_exact(faces, np.int64) if faces.dtype.kind == "f" else faces.astype(np.int64, copy=False)
+    if faces.dtype != np.int64 or faces.min() < 0 or faces.max() >= vertex_count:
+        raise FormatError(f"a face refers to a vertex that is not among its {vertex_count:,}")
+    return faces
+
+
+def sample_surface(points: np.ndarray, faces: np.ndarray, count: int, rng: np.random.Generator) -> SurfaceSample | None:
+    """Points spread evenly by area, or None if there is none. Faces with a non-finite corner have no area."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        origins = points.take(faces[:, 0], 0)
+        sides = [points.take(faces[:, corner], 0) - origins for corner in (1, 2)]
+        normals = np.cross(*sides)
+        areas = np.sqrt(np.einsum("ij,ij->i", normals, normals))
+    areas[~np.isfinite(areas)] = 0
+    totals = np.cumsum(areas)
+    if not totals[-1] > 0:
+        return None
+    chosen = np.searchsorted(totals / totals[-1], rng.random(count), side="right")
+    weights = rng.dirichlet(np.ones(3), count)
+    sampled = origins[chosen] + (weights[:, 1:2] * sides[0][chosen] + weights[:, 2:] * sides[1][chosen])
+    return SurfaceSample(sampled, normals[chosen] / areas[chosen, None], faces[chosen, weights.argmax(1)])

@@ -1,0 +1,181 @@
+"""Tables of text: .xyz, .pts, .csv, .txt and their like."""
+
+import contextlib
+import csv
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pcnn_triton.io import arrow
+from pcnn_triton.io.columns import (
+    COLOURS,
+    NORMALS,
+    Columns,
+    are_normals,
+    colour_names,
+    common_type,
+    name_by_content,
+    normal_names,
+    renamed,
+    stack_points,
+    unused,
+    without,
+)
+from pcnn_triton.io.dialect import Dialect, cells, detect
+from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.point_file import PointFile
+
+_HEAD = 2**14  # characters in which the first row is looked for, before the whole file is
+_PTS_COLUMNS = {1: ("intensity",), 4: ("intensity", *COLOURS)}
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_COUNT_LINE = re.compile(rb"\n[ \t]*(\d+)[ \t]*(?=\n)")
+
+
+def read(path: Path) -> PointFile:
+    text = path.read_text("utf-8-sig")
+    dialect = _dialect(text)
+    start = 0
+    for _ in range(dialect.first_row):
+        start = text.index("\n", start) + 1
+    table, promised = _table(text[start:], dialect)
+    if promised is not None and promised != len(table[0]):
+        raise FormatError(f"its count line promises {promised:,} points, but it holds {len(table[0]):,}")
+    points = stack_points([table[axis] for axis in dialect.axes])
+    names = dialect.names or [""] * dialect.width
+    rest = [
+        index for index, name in enumerate(names) if index not in dialect.axes and (name or not _is_empty(table[index]))
+    ]
+    if dialect.names:
+        columns: Columns = {}
+        for index in rest:
+            columns[unused(_unescaped(names[index]) or f"column_{index + 1}", columns)] = _restored(table[index])
+        return PointFile(points, columns)
+    extras = [_restored(table[index]) for index in rest]
+    columns = name_by_content(extras)
+    if path.suffix.lower() == ".pts" and len(extras) in _PTS_COLUMNS and dialect.promised and not normal_names(columns):
+        columns = dict(zip(_PTS_COLUMNS[len(extras)], extras, strict=True))
+    elif (
+        extras
+        and len(points) > 4
+        and not normal_names(columns)
+        and points[0, 0] % 1 == 0
+        and (np.diff(points[:, 0]) == 1).all()
+    ):
+        raise FormatError("its first column counts the rows, so it may not be x; add a header such as id,x,y,z")
+    return PointFile(points, columns)
+
+
+def _dialect(text: str) -> Dialect:
+    if len(text) > _HEAD:
+        with contextlib.suppress(FormatError):
+            return detect(text[:_HEAD].split("\n")[:-1])
+    return detect(text[: 16 * _HEAD].split("\n"))
+
+
+def _table(body: str, dialect: Dialect) -> tuple[list[np.ndarray], int | None]:
+    """The columns, and how many rows the count lines promise. Most files need no tidying, so it comes second."""
+    types = ["float64" if index in dialect.axes else None for index in range(dialect.width)]
+    data, promised = body.encode(), dialect.promised
+    if dialect.delimiter == " ":
+        data = _single_spaced(data)
+
+    def parse(data: bytes, decimal: str) -> list[np.ndarray]:
+        return arrow.parse(data, types, dialect.delimiter, decimal, quote='"')
+
+    with contextlib.suppress(ValueError):
+        table = parse(data, dialect.decimal)
+        if not np.isnan(table[dialect.axes[0]]).any():  # else some rows may be bare delimiters
+            return table, promised
+    data = re.sub(rb'\n(?:[ \t]*(?:#(?!N/A)|//|%)[^\n]*|[ \t,;|"]+(?=\n))', b"\n", b"\n" + data + b"\n")
+    if promised is not None:  # PTS files hold one block for each scan
+        promised += sum(map(int, _COUNT_LINE.findall(data)))
+        data = _COUNT_LINE.sub(b"", data)
+    decimal = "," if dialect.delimiter != "," and b"," in data and b"." not in data else dialect.decimal
+    try:
+        return parse(data, decimal), promised
+    except ValueError:
+        if dialect.delimiter == "\t":  # tabs that only align, or end some lines
+            with contextlib.suppress(FormatError):
+                if len(cells(body.partition("\n")[0], " ")) == dialect.width:
+                    return _table(body, dialect._replace(delimiter=" "))
+        _name_bad_line(body, dialect._replace(decimal=decimal))
+        raise
+
+
+def _single_spaced(data: bytes) -> bytes:
+    data = data.replace(b"\t", b" ").strip()
+    text = np.frombuffer(data, np.uint8)
+    is_blank = text <= 32
+    if not (is_blank[1:] & is_blank[:-1]).any():
+        return data
+    text = text[np.append((text[:-1] != 32) | ~is_blank[1:], True)]
+    return text.tobytes().replace(b"\n ", b"\n")
+
+
+def _name_bad_line(body: str, dialect: Dialect) -> None:
+    for number, line in enumerate(io.StringIO(body), dialect.first_row + 1):
+        row = cells(line, dialect.delimiter)
+        is_count = dialect.promised is not None and line.strip().isdecimal()
+        if not any(row) or is_count or row[0].startswith(("#", "//", "%")):
+            continue
+        if len(row) != dialect.width:
+            raise FormatError(f"line {number:,} has {len(row)} values, but the rows above it have {dialect.width}")
+        for cell in filter(None, (row[axis] for axis in dialect.axes)):
+            try:
+                float(cell.translate({44: ".", 46: ","}) if dialect.decimal == "," else cell)
+            except ValueError:
+                hint = "; use one decimal mark and no thousands separators" * bool(re.fullmatch(r"[-+\d.,' ]+", cell))
+                raise FormatError(f"line {number:,} has {cell[:40]!r} where a coordinate should be{hint}") from None
+
+
+def _is_empty(column: np.ndarray) -> bool:
+    return bool(
+        (np.isnan(column) if column.dtype.kind == "f" else column == ("" if column.dtype.kind == "T" else None)).all()
+    )
+
+
+def _escaped(text: str) -> str:
+    """Spreadsheets run what looks like a formula, unless an apostrophe leads it."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _unescaped(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def _restored(column: np.ndarray) -> np.ndarray:
+    return (
+        np.array([_unescaped(cell) for cell in column.tolist()], column.dtype) if column.dtype.kind == "T" else column
+    )
+
+
+def write(path: Path, file: PointFile) -> None:
+    delimiter = "," if path.suffix.lower() == ".csv" else " "
+    columns = dict(zip("xyz", file.points.T, strict=True))
+    normals, channels = file.normals, colour_names(file.columns)
+    if normals is not None:  # MeshLab takes the three columns after the point as its normal
+        columns |= dict(zip(NORMALS, normals.T, strict=True))
+    if len(channels) == 3 and all(file.columns[name].dtype.kind in "iu" for name in channels):
+        columns |= {name: file.columns[channel] for name, channel in zip(COLOURS, channels, strict=True)}
+    elif (colours := file.colours) is not None:
+        columns |= dict(zip(COLOURS, colours.T, strict=True))
+    rest = without(file.columns, normal_names(file.columns) + channels)
+    columns |= renamed(rest, lambda name: re.sub(r"[\r\n]" if delimiter == "," else r"\s", "_", name), columns)
+
+    header = io.StringIO()
+    is_evident = len(columns) == 3 or (len(columns) == 6 and normals is not None and are_normals(normals))
+    if delimiter == "," or not is_evident:
+        header.write("# " * (delimiter == " "))
+        csv.writer(header, delimiter=delimiter, lineterminator="\n").writerow(map(_escaped, columns))
+    with open(path, "wb") as stream:
+        stream.write(header.getvalue().encode())
+        arrow.write_rows(stream, [_printable(column) for column in columns.values()], delimiter)
+
+
+def _printable(column: np.ndarray) -> np.ndarray:
+    if column.dtype.kind in "biuf":
+        return common_type(column)
+    lines = (re.sub(r"[\r\n]+", " ", _escaped(cell)) for cell in column.astype(np.dtypes.StringDType()).tolist())
+    return np.array(list(lines), object)
