@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, RawShape, Source, lines, synsets, visible
-from pcnn_triton.datasets.stacked import labels_of, unstack
+from pcnn_triton.datasets.stacked import labels_of, numbered_classes, unstack
 from pcnn_triton.errors import InputError, require
 from pcnn_triton.io.failures import blaming
+
+SUFFIXES = (".h5", ".hdf5")
 
 
 def recognise(folder: Path) -> Listing | None:
     names = [entry.name for entry in visible(folder)]
-    files = [name for name in names if name.lower().endswith((".h5", ".hdf5"))]
+    files = [name for name in names if name.lower().endswith(SUFFIXES)]
     if not files:
         return None
     splits = _listed(folder, names) or _named(folder, files)
@@ -46,12 +48,11 @@ def _classes(folder: Path, splits: dict[str, list[Source]]) -> tuple[str, ...]:
         return tuple(lines(folder / "shape_names.txt"))
     if (folder / "all_object_categories.txt").exists():
         return tuple(synsets(folder / "all_object_categories.txt").values())
-    highest = 0
+    labels = [np.zeros(1, np.int64)]
     for source in (source for sources in splits.values() for source in sources):
         with blaming(source.path), require("h5py").File(source.path) as file:
-            if (labels := labels_of(file)) is not None:
-                highest = max(highest, int(labels.max(initial=0)))
-    return tuple(map(str, range(highest + 1)))
+            labels += [] if (found := labels_of(file)) is None else [found]
+    return numbered_classes(np.concatenate(labels))
 
 
 def _read(source: Source, options: Options, rng: np.random.Generator) -> Iterator[RawShape]:

@@ -46,7 +46,7 @@ class Listing:
 def visible(folder: Path) -> list[os.DirEntry[str]]:
     """The folder's entries by name, without what operating systems and archivers leave behind."""
     with blaming(folder), os.scandir(folder) as entries:
-        kept = [entry for entry in entries if not entry.name.startswith((".", "__"))]
+        kept = [entry for entry in entries if not entry.name.startswith((".", "__", "~$", "@eaDir"))]
     return sorted(kept, key=lambda entry: entry.name)
 
 

@@ -27,6 +27,10 @@ def labels_of(arrays: Mapping[str, Any]) -> np.ndarray | None:
     return None if labels is None else whole_numbers(np.asarray(labels).ravel(), "labels")
 
 
+def numbered_classes(labels: np.ndarray) -> tuple[str, ...]:
+    return tuple(map(str, range(labels.max(initial=0) + 1)))
+
+
 def _required(arrays: Mapping[str, Any], role: str) -> np.ndarray:
     if (array := find(arrays, role)) is None:
         raise FormatError(f"has no {role}: expected an array named {' or '.join(NAMES[role])} among {list(arrays)}")

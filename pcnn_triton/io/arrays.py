@@ -46,17 +46,20 @@ class Archive(Mapping[str, np.ndarray]):
     """The arrays of an .npz file, each read when it is asked for, once its size has been checked."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
         try:
-            with zipfile.ZipFile(path) as archive:
-                self.members = {
-                    info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")
-                }
+            self.zip = zipfile.ZipFile(path)
         except zipfile.BadZipFile as error:
             raise FormatError("is truncated, or is not an .npz file") from error
+        self.members = {info.filename[:-4]: info for info in self.zip.infolist() if info.filename.endswith(".npy")}
+
+    def __enter__(self) -> "Archive":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.zip.close()
 
     def __getitem__(self, name: str) -> np.ndarray:
-        with zipfile.ZipFile(self.path) as archive, archive.open(self.members[name].filename) as stream:
+        with self.zip.open(self.members[name]) as stream:
             return _load(stream, self.members[name].file_size)
 
     def __contains__(self, name: object) -> bool:
@@ -98,7 +101,8 @@ def read_npy(path: Path) -> PointFile:
 
 
 def read_npz(path: Path) -> PointFile:
-    arrays = dict(Archive(path))
+    with Archive(path) as archive:
+        arrays = dict(archive)
     faces = arrays.pop("faces", None)
     if faces is not None and (faces.ndim != 2 or faces.shape[1] != 3):
         raise FormatError(f"its faces have shape {list(faces.shape)}, not [faces, 3]")
