@@ -8,6 +8,7 @@ from pcnn_triton.extension import extend
 from pcnn_triton.field import Field
 from pcnn_triton.grid import Grid
 from pcnn_triton.pooling import farthest_points, pool, upsample
+from pcnn_triton.prediction import Predictor, predict
 from pcnn_triton.restriction import restrict
 from pcnn_triton.spacing import suggest_sigma
 
@@ -15,6 +16,7 @@ __all__ = [
     "Cloud",
     "Field",
     "Grid",
+    "Predictor",
     "conv",
     "extend",
     "farthest_points",
@@ -22,6 +24,7 @@ __all__ = [
     "models",
     "nn",
     "pool",
+    "predict",
     "restrict",
     "suggest_sigma",
     "upsample",

@@ -1,5 +1,5 @@
 import sys
 
-from pcnn_triton.cli import main
+from pcnn_triton_cli import main
 
 sys.exit(main())

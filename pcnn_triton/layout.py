@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pcnn_triton import checks
-from pcnn_triton.ops.segments import segment_max
+from pcnn_triton.ops.segments import segment_max, segment_sum
 
 MAX_POINTS = 2**31 - 2**20
 
@@ -38,6 +38,13 @@ class Layout(NamedTuple):
         if self.is_packed or self.size == 0:
             return segment_max(rows, self.batch, self.clouds)
         return torch.unflatten(rows, 0, (self.clouds, self.size)).amax(1)
+
+    def mean(self, rows: Tensor) -> Tensor:
+        """`[P,C] → [B,C]`, and zeros for an empty cloud."""
+        if self.is_packed or self.size == 0:
+            sums = segment_sum(rows.to(torch.promote_types(rows.dtype, torch.float32)), self.batch, self.clouds)
+            return (sums / self.counts().clamp_min(1)[:, None]).to(rows.dtype)
+        return torch.unflatten(rows, 0, (self.clouds, self.size)).mean(1)
 
     def counts(self) -> Tensor:
         """`[B]`: how many points each cloud has."""

@@ -10,7 +10,7 @@ from pcnn_triton.layout import read_layout
 from pcnn_triton.ops import convolve, gaussian_sum
 from pcnn_triton.ops.segments import select_rows
 
-_CPU_HAS_BFLOAT16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+CPU_HAS_BFLOAT16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
 def restrict(
@@ -71,7 +71,7 @@ def restrict(
 
 def _is_native(dtype: torch.dtype, device: torch.device) -> bool:
     """False for a half precision that the CPU would only emulate, more slowly than float32."""
-    return device.type != "cpu" or (_CPU_HAS_BFLOAT16 if dtype == torch.bfloat16 else dtype != torch.float16)
+    return device.type != "cpu" or (CPU_HAS_BFLOAT16 if dtype == torch.bfloat16 else dtype != torch.float16)
 
 
 def _query_cloud(cloud: Cloud, query: Cloud | Tensor | None, batch: Tensor | None, ptr: Tensor | None) -> Cloud:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from pcnn_triton import cli
+import pcnn_triton_cli as cli
 from pcnn_triton.backends import torch_gaussians
 from tests.support.compare import ROOT
 from tests.support.subprocesses import run_python

@@ -50,15 +50,39 @@ class ConvBlock(nn.Module):
         return cloud.layout.unpack(self.norm(cloud.layout.pack(self.conv(features, cloud))).relu())
 
 
+class Pointwise(nn.Module):
+    """The same dense layer for every point or cloud, batch norm and, by default, ReLU."""
+
+    def __init__(self, in_channels: int, out_channels: int, relu: bool = True) -> None:
+        super().__init__()
+        self.linear, self.norm, self.relu = (
+            nn.Linear(in_channels, out_channels, bias=False),
+            RowNorm(out_channels),
+            relu,
+        )
+
+    def forward(self, rows: Tensor) -> Tensor:
+        rows = self.norm(self.linear(rows))
+        return rows.relu_() if self.relu else rows
+
+
+class LevelPool(VoronoiPool):
+    """Pooling to a count, or to a ratio if `level` is a float. In training it starts at a random point."""
+
+    def __init__(self, level: int | float) -> None:
+        super().__init__(ratio=level) if isinstance(level, float) else super().__init__(level)
+
+    def forward(self, features: Tensor, cloud: Cloud, start: int | Tensor | None = None) -> tuple[Tensor, Cloud]:
+        return super().forward(features, cloud, _random_start(cloud) if start is None and self.training else start)
+
+
 class Encoder(nn.Module):
     """A block for each width, each followed by pooling while there are levels left."""
 
     def __init__(self, in_channels: int, widths: Sequence[int], levels: Sequence[int | float], dim: int) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(ConvBlock(*pair, dim) for pair in zip([in_channels, *widths], widths, strict=False))
-        self.pools = nn.ModuleList(
-            VoronoiPool(ratio=level) if isinstance(level, float) else VoronoiPool(level) for level in levels
-        )
+        self.pools = nn.ModuleList(map(LevelPool, levels))
 
     def forward(
         self, features: Tensor, cloud: Cloud, start: int | None
@@ -69,8 +93,7 @@ class Encoder(nn.Module):
             features = block(features, cloud)
             if index < len(self.pools):
                 skips.append((features, cloud))
-                first = _random_start(cloud) if start is None and self.training else start
-                features, cloud = self.pools[index](features, cloud, first)
+                features, cloud = self.pools[index](features, cloud, start)
         return features, cloud, skips
 
 

@@ -114,6 +114,24 @@ class Inputs(nn.Module):
         warn_if_coarse("points", points.dtype, step)
 
 
+def read_category(category: Tensor | None, categories: int, points: Tensor) -> tuple[Tensor, int] | None:
+    """The `category` argument of `Inputs`."""
+    if category is None:
+        return None
+    if not categories:
+        raise ValueError("category was given, but this model has num_categories=0")
+    is_scalar = isinstance(category, Tensor) and category.ndim == 0
+    return checks.index_vector("category", category[None] if is_scalar else category, points.device), categories
+
+
+def join_category(rows: Tensor, cloud: Cloud, category: tuple[Tensor, int] | None, categories: int) -> Tensor:
+    """Append each row's one-hot category, or zeros."""
+    if category is None:
+        return nn.functional.pad(rows, (0, categories))
+    one_hot = category[0][cloud.layout.batch, None] == torch.arange(categories, device=rows.device)
+    return torch.cat([rows, one_hot.to(rows.dtype)], 1)
+
+
 def _centred(rows: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     """Points relative to their cloud's box centre, and `[B,1]` radii. Unlike a mean, neither depends on order."""
     high, negated_low = layout.maximum(torch.cat([rows, -rows], 1)).chunk(2, 1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pcnn_triton import checks
 from pcnn_triton.models.blocks import ConvBlock, Encoder
-from pcnn_triton.models.inputs import Inputs
+from pcnn_triton.models.inputs import Inputs, join_category, read_category
 from pcnn_triton.nn import PCNNConv
 from pcnn_triton.pooling import upsample
 
@@ -68,21 +68,11 @@ class Segmenter(nn.Module):
         `category` has one integer for each cloud; without it the one-hot vector is zeros. Pooling begins at point
         `start`. By default that is random in training, and outermost in eval mode.
         """
-        labels = None
-        if category is not None:
-            if not self.num_categories:
-                raise ValueError("category was given, but this model has num_categories=0")
-            is_scalar = isinstance(category, Tensor) and category.ndim == 0
-            category = checks.index_vector("category", category[None] if is_scalar else category, points.device)
-            labels = category, self.num_categories
+        labels = read_category(category, self.num_categories, points)
         values, cloud = self.inputs(points, batch, ptr, batch_size, features, self.head.weight.dtype, labels)
 
         values, cloud, skips = self.encoder(values, cloud, start)
-        if category is None:
-            values = nn.functional.pad(values, (0, self.num_categories))
-        else:
-            one_hot = category[cloud.layout.batch, None] == torch.arange(self.num_categories, device=category.device)
-            values = torch.cat([values, cloud.layout.unpack(one_hot.to(values.dtype))], -1)
+        values = cloud.layout.unpack(join_category(cloud.layout.pack(values), cloud, labels, self.num_categories))
         for level in reversed(range(len(skips))):
             skip, fine = skips[level]
             values = torch.cat([skip, self.decoder[level](upsample(values, cloud, fine), fine)], -1)

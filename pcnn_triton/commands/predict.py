@@ -1,0 +1,115 @@
+"""`pcnn predict`."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcnn_triton import io, pictures
+from pcnn_triton.commands import console
+from pcnn_triton.errors import InputError
+from pcnn_triton.prediction import Prediction, Predictor
+
+_SHOWN_CLASSES = 3
+_DRAWN_FILES = 16
+_DRAWN_POINTS = 20_000
+
+
+def run(
+    run: Path,
+    files: list[Path],
+    out: Path | None = None,
+    overwrite: bool = False,
+    picture: Path | None = None,
+    as_json: bool = False,
+    device: str | None = None,
+    **options: Any,
+) -> int:
+    """A file that cannot be used is reported and the others go on; the exit status is then 2."""
+    predictor = Predictor(run, console.choose_device(device))
+    config = predictor.config
+    predictor.check(up=options.get("up"), category=options.get("category"))
+    if picture:
+        pictures.check_drawable(picture)
+    targets = _targets(files, out, predictor.task.per_point, overwrite)
+    if config.preprocessing.up and not options.get("up") and config.augmentation.turn != "any":
+        console.note(f"Taking {config.preprocessing.up} as up, like the training data; --up names another axis.")
+
+    results = []
+    panels: list[pictures.Panel] = []
+    with console.progress("Predicting") as update:
+        for done, (path, target) in enumerate(zip(files, targets, strict=True)):
+            update(done, len(files))
+            try:
+                file = console.read_file(path)
+                prediction = predictor(file, **options)
+                if target:
+                    io.write(target, _with_answers(file, prediction))
+            except (InputError, OSError) as error:
+                console.note(f"pcnn: {error}")
+                continue
+            answer = {"label": prediction.label, "probabilities": prediction.probabilities}
+            results.append({"file": str(path)} | ({"output": str(target)} if target else answer))
+            if not as_json:
+                print(f"{path}: {target or _likeliest(prediction, _SHOWN_CLASSES)}", flush=True)
+            if picture and len(panels) < _DRAWN_FILES:
+                panels.append(_panel(path, file, prediction))
+    if as_json:
+        print(json.dumps({"predictions": results}))
+    if picture and panels:
+        pictures.draw_clouds(picture, panels, options.get("up") or config.preprocessing.up)
+    return 0 if len(results) == len(files) else 2
+
+
+def _targets(files: list[Path], out: Path | None, column: str | None, overwrite: bool) -> list[Path] | list[None]:
+    """Where each file's per-point results go. Everything is refused before anything is written."""
+    if column is None:
+        if out:
+            raise InputError("--out is for per-point results, and a classifier has none; --json prints its answers")
+        return [None] * len(files)
+    if out and out.suffix and not out.is_dir():
+        if len(files) > 1:
+            raise InputError(f"--out must be a folder when there are several files, but got {out}")
+        targets = [out]
+    else:
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+        # Surveys stay LAS, which keeps their coordinate system.
+        suffixes = [file.suffix if file.suffix.lower() in (".las", ".laz") else ".ply" for file in files]
+        targets = [
+            (out or file.parent) / f"{file.stem}_{column}{suffix}" for file, suffix in zip(files, suffixes, strict=True)
+        ]
+    uses = Counter(path.resolve() for path in (*targets, *files))
+    for target, file in zip(targets, files, strict=True):
+        if file.exists():
+            io.check_writable(target, file)
+        if uses[target.resolve()] > 1:
+            raise InputError(f"{target} would be an input or another file's result too; predict these separately")
+        if target.exists() and not overwrite:
+            raise InputError(f"{target} exists: add --overwrite to replace it, or choose another --out")
+    return targets
+
+
+def _with_answers(file: io.PointFile, prediction: Prediction) -> io.PointFile:
+    if prediction.normals is not None:
+        return file.with_normals(prediction.normals)
+    assert prediction.parts is not None
+    file = file.with_columns(predicted_part=prediction.parts.astype(np.int32))
+    return file if file.colours is not None else file.with_colours(pictures.part_colours(prediction.parts))
+
+
+def _likeliest(prediction: Prediction, count: int) -> str:
+    ranked = list((prediction.probabilities or {}).items())[:count]
+    return ", ".join(f"{name} {probability:.1%}" for name, probability in ranked)
+
+
+def _panel(path: Path, file: io.PointFile, prediction: Prediction) -> pictures.Panel:
+    if prediction.parts is not None:
+        colours = pictures.part_colours(prediction.parts)
+    elif prediction.normals is not None:
+        colours = pictures.normal_colours(prediction.normals)
+    else:
+        return pictures.Panel(f"{path.name}\n{_likeliest(prediction, 1)}", file.cloud(_DRAWN_POINTS))
+    return pictures.Panel(path.name, file.points[file.finite], colours[file.finite])

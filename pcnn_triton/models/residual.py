@@ -1,0 +1,224 @@
+"""Networks of residual bottlenecks: narrow convolutions between wide pointwise layers.
+
+A convolution costs in proportion to its narrower side and a pointwise layer very little, so these are deeper than
+the paper's networks at a fraction of their cost. Features are `[P,C]` rows throughout.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pcnn_triton import checks
+from pcnn_triton.cloud import Cloud
+from pcnn_triton.models.blocks import LevelPool, Pointwise, RowNorm
+from pcnn_triton.models.inputs import Inputs, join_category, read_category
+from pcnn_triton.nn import PCNNConv
+from pcnn_triton.ops.segments import select_rows
+from pcnn_triton.pooling import upsample
+
+_SQUEEZE = 4
+_EXPANSION = 2
+
+
+class Bottleneck(nn.Module):
+    """Two residual branches: a convolution of a quarter of the channels, then two pointwise layers."""
+
+    def __init__(self, width: int, dim: int, extension: str) -> None:
+        super().__init__()
+        narrow = max(width // _SQUEEZE, 1)
+        self.squeeze = Pointwise(width, narrow)
+        self.conv = PCNNConv(narrow, width, dim=dim, bias=False, extension=extension)
+        self.norm = RowNorm(width)
+        self.expand, self.project = Pointwise(width, _EXPANSION * width), Pointwise(_EXPANSION * width, width, False)
+        nn.init.constant_(self.project.norm.weight, 0.2)
+
+    def forward(self, rows: Tensor, cloud: Cloud) -> Tensor:
+        mixed = cloud.layout.pack(self.conv(cloud.layout.unpack(self.squeeze(rows)), cloud))
+        rows = (rows + self.norm(mixed)).relu_()
+        return (rows + self.project(self.expand(rows))).relu_()
+
+
+class Stem(nn.Module):
+    """The surface around each query point, as a convolution of the constant 1, and the point's position."""
+
+    def __init__(self, inputs: Inputs, width: int, extension: str) -> None:
+        super().__init__()
+        self.conv = PCNNConv(1 + inputs.extra_features, width, dim=inputs.dim, bias=False, extension=extension)
+        self.position = nn.Linear(inputs.dim, width, bias=False)
+        self.norm = RowNorm(width)
+
+    def forward(self, values: Tensor, cloud: Cloud, query: Cloud) -> Tensor:
+        surface = query.layout.pack(self.conv(values[..., self.conv.dim :], cloud, query))
+        return self.norm(surface + self.position(_positions(query, values))).relu_()
+
+
+class Stage(nn.Module):
+    """A change of width that sees the points' positions again, then bottlenecks."""
+
+    def __init__(self, in_channels: int, width: int, depth: int, dim: int, extension: str) -> None:
+        super().__init__()
+        checks.whole_number("depths", depth, least=0)
+        self.entry = Pointwise(in_channels + dim, width)
+        self.blocks = nn.ModuleList(Bottleneck(width, dim, extension) for _ in range(depth))
+
+    def forward(self, rows: Tensor, cloud: Cloud) -> Tensor:
+        rows = self.entry(torch.cat([rows, _positions(cloud, rows)], 1))
+        for block in self.blocks:
+            rows = block(rows, cloud)
+        return rows
+
+
+class ResidualClassifier(nn.Module):
+    """A stem read only at the first level's points, a stage on each level, and the maximum and mean of the last.
+
+    Args:
+        num_classes: logits for each cloud.
+        levels: each stage's points: an integer is a count, a float a ratio.
+        widths, depths: each stage's channels and bottlenecks.
+        dropout: before the last layer.
+        extension: of every convolution; see `extend`.
+        **inputs: `extra_features`, `dim`, `normalize`, `backend`, `tolerance` and `check`; see `Inputs`.
+
+    Example:
+        >>> ResidualClassifier(40).eval()(torch.randn(2, 300, 3)).shape
+        torch.Size([2, 40])
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        *,
+        levels: Sequence[int | float] = (256, 64, 16),
+        widths: Sequence[int] = (64, 128, 256),
+        depths: Sequence[int] = (1, 1, 1),
+        dropout: float = 0.3,
+        extension: str = "density",
+        **inputs: Any,
+    ) -> None:
+        super().__init__()
+        checks.whole_number("num_classes", num_classes)
+        _check_stages(levels, widths, depths)
+        self.inputs = Inputs(**inputs)
+        self.stem = Stem(self.inputs, widths[0], extension)
+        self.pools = nn.ModuleList(map(LevelPool, levels))
+        self.stages = _stages(widths[0], widths, depths, self.inputs.dim, extension)
+        self.top = Pointwise(widths[-1], 2 * widths[-1])
+        self.hidden = nn.Sequential(Pointwise(4 * widths[-1], widths[-1]), nn.Dropout(dropout))
+        self.head = nn.Linear(widths[-1], num_classes)
+
+    def forward(
+        self,
+        points: Tensor,
+        batch: Tensor | None = None,
+        *,
+        ptr: Tensor | None = None,
+        batch_size: int | None = None,
+        features: Tensor | None = None,
+        start: int | None = None,
+    ) -> Tensor:
+        """As `Classifier.forward`."""
+        values, fine = self.inputs(points, batch, ptr, batch_size, features, self.head.weight.dtype)
+        _, cloud = self.pools[0](values[..., :1], fine, start)
+        rows = self.stem(values, fine, cloud)
+        for index, (pool, stage) in enumerate(zip(self.pools, self.stages, strict=True)):
+            if index:
+                rows, cloud = _pool_rows(pool, rows, cloud, start)
+            rows = stage(rows, cloud)
+        logits = self.head(self.hidden(_summary(self.top(rows), cloud)))
+        return logits if cloud.layout.is_packed or points.ndim == 3 else logits[0]
+
+
+class ResidualSegmenter(nn.Module):
+    """A stem on every point, a stage on each level, then back up through the levels with the whole shape's summary.
+
+    Args:
+        num_parts: logits for each point.
+        num_categories: the length of the one-hot category that joins the coarsest level; 0 for none.
+        levels, widths, depths, dropout, extension, **inputs: as for `ResidualClassifier`.
+
+    Example:
+        >>> ResidualSegmenter(50).eval()(torch.randn(2, 300, 3), category=torch.tensor([4, 9])).shape
+        torch.Size([2, 300, 50])
+    """
+
+    def __init__(
+        self,
+        num_parts: int,
+        num_categories: int = 16,
+        *,
+        levels: Sequence[int | float] = (256, 64, 16),
+        widths: Sequence[int] = (64, 128, 128),
+        depths: Sequence[int] = (1, 1, 1),
+        dropout: float = 0.1,
+        extension: str = "density",
+        **inputs: Any,
+    ) -> None:
+        super().__init__()
+        checks.whole_number("num_parts", num_parts)
+        checks.whole_number("num_categories", num_categories, least=0)
+        _check_stages(levels, widths, depths)
+        self.num_categories = num_categories
+        self.inputs = Inputs(**inputs)
+        dim, finer = self.inputs.dim, [widths[0], *widths[:-1]]
+        self.stem = Stem(self.inputs, widths[0], extension)
+        self.pools = nn.ModuleList(map(LevelPool, levels))
+        self.stages = _stages(widths[0], widths, depths, dim, extension)
+        self.context = Pointwise(3 * widths[-1] + num_categories, widths[-1])
+        self.decoder = nn.ModuleList(
+            Stage(coarse + fine, fine, 1, dim, extension) for coarse, fine in zip(widths, finer, strict=True)
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(widths[0], num_parts)
+
+    def forward(
+        self,
+        points: Tensor,
+        batch: Tensor | None = None,
+        *,
+        ptr: Tensor | None = None,
+        batch_size: int | None = None,
+        features: Tensor | None = None,
+        category: Tensor | None = None,
+        start: int | None = None,
+    ) -> Tensor:
+        """As `Segmenter.forward`."""
+        labels = read_category(category, self.num_categories, points)
+        values, cloud = self.inputs(points, batch, ptr, batch_size, features, self.head.weight.dtype, labels)
+        rows, skips = self.stem(values, cloud, cloud), []
+        for pool, stage in zip(self.pools, self.stages, strict=True):
+            skips.append((rows, cloud))
+            rows, cloud = _pool_rows(pool, rows, cloud, start)
+            rows = stage(rows, cloud)
+
+        rows = torch.cat([rows, select_rows(_summary(rows, cloud), cloud.layout.batch)], 1)
+        rows = self.context(join_category(rows, cloud, labels, self.num_categories))
+        for level in reversed(range(len(skips))):
+            skip, fine = skips[level]
+            carried = fine.layout.pack(upsample(cloud.layout.unpack(rows), cloud, fine))
+            rows, cloud = self.decoder[level](torch.cat([skip, carried], 1), fine), fine
+        return cloud.layout.unpack(self.head(self.dropout(rows)))
+
+
+def _check_stages(levels: Sequence[int | float], widths: Sequence[int], depths: Sequence[int]) -> None:
+    if not len(levels) == len(widths) == len(depths) > 0:
+        raise ValueError(f"levels, widths and depths must be equally long, but got {levels}, {widths} and {depths}")
+
+
+def _stages(first: int, widths: Sequence[int], depths: Sequence[int], dim: int, extension: str) -> nn.ModuleList:
+    return nn.ModuleList(Stage(*sizes, dim, extension) for sizes in zip([first, *widths], widths, depths, strict=False))
+
+
+def _positions(cloud: Cloud, like: Tensor) -> Tensor:
+    return cloud.layout.pack(cloud.points).to(like.dtype)
+
+
+def _pool_rows(pool: nn.Module, rows: Tensor, cloud: Cloud, start: int | None) -> tuple[Tensor, Cloud]:
+    pooled, coarse = pool(cloud.layout.unpack(rows), cloud, start)
+    return coarse.layout.pack(pooled), coarse
+
+
+def _summary(rows: Tensor, cloud: Cloud) -> Tensor:
+    """The rows are past a ReLU, so another changes only the -inf of an empty cloud."""
+    return torch.cat([cloud.layout.maximum(rows).relu(), cloud.layout.mean(rows)], 1)

@@ -1,0 +1,1 @@
+"""Training, run folders, evaluation and prediction. Libraries of the `app` extra load only when they are used."""

@@ -1,0 +1,63 @@
+"""One class for each shape."""
+
+from types import MappingProxyType
+
+import numpy as np
+from torch import Tensor, nn
+
+from pcnn_triton import models
+from pcnn_triton.training.batches import Batch
+from pcnn_triton.training.config import Augmentation, Preset, Schedule
+from pcnn_triton.training.task import Records, Scores, Task, by_name
+
+_AUGMENTATION = Augmentation("none", stretch=1.2, noise=0.02, uneven=10, thinned=0.5, thinning=8)
+_SCHEDULE = Schedule(40, learning_rate=4e-3, optimiser="muon", label_smoothing=0.2)
+# Pairs below this are lost in bfloat16's rounding and the sampling noise, and leaving them out halves the time.
+_RESIDUAL = {"levels": [256, 64, 16], "widths": [64, 128, 256], "depths": [1, 1, 1], "tolerance": 1e-2}
+
+
+class Classify(Task):
+    name = "classify"
+    curves = ("accuracy", "class_accuracy")
+    networks = by_name(models.ResidualClassifier, models.Classifier, models.PointNet)
+    presets = MappingProxyType(
+        {
+            "residual": Preset("ResidualClassifier", _RESIDUAL, _SCHEDULE, _AUGMENTATION, least_steps=1000),
+            "paper": Preset(
+                "Classifier", {"tolerance": 1e-2}, Schedule(40, label_smoothing=0.2), _AUGMENTATION, least_steps=1000
+            ),
+            "uniform": Preset(
+                "ResidualClassifier", _RESIDUAL | {"extension": "uniform"}, _SCHEDULE, _AUGMENTATION, least_steps=1000
+            ),
+            "pointnet": Preset("PointNet", {}, _SCHEDULE, _AUGMENTATION, least_steps=1000),
+        }
+    )
+
+    def sizes(self) -> tuple[int, ...]:
+        return (len(self.config.classes),)
+
+    def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
+        return model(*batch.inputs()).float()
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        return nn.functional.cross_entropy(outputs, batch.labels, label_smoothing=self.config.schedule.label_smoothing)
+
+    def records(self, answers: Tensor, batch: Batch) -> Records:
+        return {"label": batch.labels.numpy(), "answer": answers.argmax(1).numpy()}
+
+    def scores(self, records: Records) -> Scores:
+        classes = self.config.classes
+        confusion = np.zeros((len(classes), len(classes)), np.int64)
+        np.add.at(confusion, (records["label"], records["answer"]), 1)
+        per_class = {
+            name: float(row[k] / row.sum())
+            for k, (name, row) in enumerate(zip(classes, confusion, strict=True))
+            if row.any()
+        }
+        return {
+            "accuracy": float(confusion.trace() / confusion.sum()),
+            "class_accuracy": float(np.mean(list(per_class.values()))),
+            "per_class": per_class,
+            "classes": list(classes),
+            "confusion": confusion.tolist(),
+        }

@@ -1,0 +1,59 @@
+"""The optimisers and the learning rate of a schedule, with state that safetensors can hold."""
+
+import torch
+from torch import Tensor, nn
+
+from pcnn_triton.training.config import Schedule
+
+_WARM_UP = 0.05  # of the steps
+_LEAST_MUON_SIDE = 16
+
+
+class Optimiser:
+    def __init__(self, model: nn.Module, schedule: Schedule, steps: int) -> None:
+        self._model, self._peak, self._steps = model, schedule.learning_rate, steps
+        parameters = list(model.parameters())
+        weights = [parameter for parameter in parameters if parameter.ndim > 1]
+        hidden = weights[1:-1] if schedule.optimiser == "muon" else []
+        hidden = [weight for weight in hidden if min(weight.flatten(0, -2).shape) >= _LEAST_MUON_SIDE]
+        # Muon takes only matrices, so it gets a convolution's weight as an [L·C_in, C_out] view.
+        self._views = {weight: nn.Parameter(weight.detach().flatten(0, -2)) for weight in hidden}
+        groups: list[dict] = [
+            {"params": [weight for weight in weights if weight not in self._views]},
+            {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self._parts: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
+        ]
+        if hidden:
+            options = {"weight_decay": schedule.weight_decay, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
+            self._parts.append(torch.optim.Muon(list(self._views.values()), **options))  # type: ignore[arg-type]
+
+    def rate(self, step: int) -> float:
+        rising, falling = (step + 1) / (_WARM_UP * self._steps), (self._steps - step) / ((1 - _WARM_UP) * self._steps)
+        return self._peak * min(rising, falling, 1)
+
+    def step(self, step: int) -> None:
+        for weight, view in self._views.items():
+            view.grad = None if weight.grad is None else weight.grad.flatten(0, -2)
+        for part in self._parts:
+            for group in part.param_groups:
+                group["lr"] = self.rate(step)
+            part.step()
+        self._model.zero_grad()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {
+            f"{number}.{index}.{name}": value
+            for number, part in enumerate(self._parts)
+            for index, state in part.state_dict()["state"].items()
+            for name, value in state.items()
+        }
+
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        states: list[dict[int, dict[str, Tensor]]] = [{} for _ in self._parts]
+        for key, value in tensors.items():
+            number, index, name = key.split(".")
+            states[int(number)].setdefault(int(index), {})[name] = value
+        for part, state in zip(self._parts, states, strict=True):
+            part.load_state_dict(part.state_dict() | {"state": state})
