@@ -59,7 +59,8 @@ def load(
         dropped += rows
     if dropped:
         warnings.warn(f"{path}: dropped {dropped:,} rows that are not finite", stacklevel=2)
-    return Dataset(listing.layout, listing.classes, *(loaded.get(split) for split in SPLITS), up=listing.up)
+    train, validation, test = map(loaded.get, SPLITS)
+    return Dataset(listing.layout, listing.classes, train, validation, test, listing.up)
 
 
 def _cached(

@@ -8,7 +8,11 @@ import numpy as np
 from pcnn_triton.errors import require
 
 _BLOCK = 2**20
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "1.#QNAN", "-1.#QNAN", "-1.#IND"]
+MISSING = (
+    *("NA", "N/A", "n/a", "null", "NULL", "None"),
+    *("#N/A", "#VALUE!", "#DIV/0!", "#NUM!", "#REF!", "#NAME?", "#NULL!"),  # spreadsheets
+    *("1.#QNAN", "-1.#QNAN", "1.#IND", "-1.#IND"),  # old Windows programs
+)
 
 
 def parse(
@@ -24,7 +28,7 @@ def parse(
         csv.ConvertOptions(
             column_types={name: arrow.type_for_alias(kind) for name, kind in zip(names, types, strict=True) if kind},
             decimal_point=decimal,
-            null_values=_MISSING,
+            null_values=["", *MISSING],
             true_values=[],
             false_values=[],
         ),

@@ -14,16 +14,14 @@ NORMALS = ("nx", "ny", "nz")
 COLOURS = ("red", "green", "blue")
 _NORMAL_KEYS = (NORMALS, ("normalx", "normaly", "normalz"), ("normalsx", "normalsy", "normalsz"))
 _COLOUR_KEYS = (COLOURS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
-_AXIS_PATTERNS = (  # the most explicit first
-    ("x", "y", "z"),
-    tuple(
-        f"(pos|position|point|coord|coordinate|p)?{axis}(pos|coord|coordinate|m|cm|mm|ft)?|points{index}|{words}"
-        for index, (axis, words) in enumerate(
-            {"x": "e|east|easting", "y": "n|north|northing", "z": "h|height|elev|elevation|alt|altitude"}.items()
-        )
-    ),
-    ("lon|long|longitude", "lat|latitude", "depth"),
-)
+_AXIS_PATTERNS = [  # for each axis, the most explicit first
+    (axis, f"(pos|position|point|coord|coordinate|p)?{axis}(pos|coord|coordinate|m|cm|mm|ft)?", *words)
+    for axis, *words in (
+        ("x", "points0|e|east|easting", "lon|long|longitude"),
+        ("y", "points1|n|north|northing", "lat|latitude"),
+        ("z", "points2|h|height|elev|elevation|alt|altitude", "depth"),
+    )
+]
 
 
 def key(name: str) -> str:
@@ -40,15 +38,13 @@ def unused(name: str, taken: Iterable[str]) -> str:
 def axes(names: Sequence[str]) -> list[int | None]:
     """Where x, y and z are among these names."""
     keys, found = [key(name) for name in names], []
-    for patterns in zip(*_AXIS_PATTERNS, strict=True):
+    for patterns in _AXIS_PATTERNS:
         matches = ([index for index, word in enumerate(keys) if re.fullmatch(pattern, word)] for pattern in patterns)
         best = next(filter(None, matches), [])
-        if len(best) > 1:
-            best = [index for index in best if names[index] in ("x", "y", "z")] or best
-        if len(best) > 1:
-            raise FormatError(f"columns {names[best[0]]!r} and {names[best[1]]!r} name the same axis; rename one")
-        found.append(best[0] if best else None)
-    return found
+        found.append([index for index in best if names[index] in ("x", "y", "z")] or best)
+    if all(found) and (twice := next((best for best in found if len(best) > 1), None)):
+        raise FormatError(f"columns {names[twice[0]]!r} and {names[twice[1]]!r} name the same axis; rename one")
+    return [best[0] if best else None for best in found]
 
 
 def stack_points(coordinates: Sequence[np.ndarray]) -> np.ndarray:

@@ -4,12 +4,14 @@ import csv
 import re
 from typing import NamedTuple
 
-from pcnn_triton.io.columns import axes, unused
+from pcnn_triton.io.arrow import MISSING
+from pcnn_triton.io.columns import axes
 from pcnn_triton.io.failures import FormatError
 
 _DELIMITERS = (";", "\t", "|", ",", " ")
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan(\(\w*\))?|inf|infinity)", re.IGNORECASE)
-_COMMENT = re.compile(r"\s*(#|//|%)")
+_MISSING = "|".join(map(re.escape, MISSING))
+_NUMBER = re.compile(rf"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(?i:nan(\(\w*\))?|inf|infinity)|{_MISSING}")
+COMMENT = re.compile(rf"[ \t]*(?!{_MISSING})(?:#|//|%)")
 
 
 class Dialect(NamedTuple):
@@ -33,7 +35,7 @@ def _numbers(row: list[str]) -> list[str]:
 
 def _delimiter(line: str) -> str | None:
     """The delimiter that makes this line a row of numbers."""
-    if _COMMENT.match(line):
+    if COMMENT.match(line):
         return None
     for delimiter in _DELIMITERS:
         row = cells(line, delimiter) if delimiter in line or delimiter == " " else []
@@ -47,7 +49,7 @@ def _delimiter(line: str) -> str | None:
 def detect(lines: list[str]) -> Dialect:
     """From the first lines of a file."""
     first, delimiter = _first_row(lines)
-    sample = [cells(line, delimiter) for line in lines[first : first + 20] if not _COMMENT.match(line)]
+    sample = [cells(line, delimiter) for line in lines[first : first + 20] if not COMMENT.match(line)]
     if delimiter == "\t" and not all(sample[0][:3]) and len({len(row) for row in sample if any(row)}) > 1:
         delimiter, sample = " ", [cells(line, " ") for line in lines[first : first + 20]]
     row, numbers = sample[0], [number for row in sample for number in _numbers(row)]
@@ -56,9 +58,13 @@ def detect(lines: list[str]) -> Dialect:
     above = [(index, line) for index, line in enumerate(lines[:first]) if line.strip(' \t,;|"')]
     header = _header(above, delimiter, row)
     if header is None:
-        used = [index for index, cell in enumerate(row) if cell or any(other[index:][:1] > [""] for other in sample)]
+        used = [
+            index for index, cell in enumerate(row) if cell or any(any(other[index : index + 1]) for other in sample)
+        ]
         names, found = None, used[:3]
-        _refuse_ambiguous_rows(sample, delimiter, first)
+        _refuse_false_titles(above, delimiter, len(used))
+        if delimiter == ",":
+            _refuse_ambiguous_commas(sample, first)
     else:
         top, names, found = header
         # With a header there is no doubt that the lines below it are rows, even if they lack a number or two.
@@ -78,64 +84,51 @@ def _first_row(lines: list[str]) -> tuple[int, str]:
         is_like_next = _delimiter(following) == delimiter and len(cells(following, delimiter)) == len(row)
         if is_like_next or all(_NUMBER.fullmatch(cell) for cell in row[:3]):
             return index, delimiter
-    raise FormatError("holds no points: no line near its start has three numbers")
+    example = next((f", such as {line.strip()[:60]!r}" for line in lines if re.search(r"\d.*\d", line)), "")
+    raise FormatError(f"holds no points: its first lines do not have three plain numbers{example}")
 
 
 def _header(above: list[tuple[int, str]], delimiter: str, row: list[str]) -> tuple[int, list[str], list[int]] | None:
     """The line that names the axes, its names, and where the axes are. Other lines are titles, units or comments."""
-    width = len(row)
-    filled = max(index for index, cell in enumerate(row) if cell) + 1
     for index, line in reversed(above):
-        bare = line[comment.end() :] if (comment := _COMMENT.match(line)) else line
-        spellings = (
-            cells(re.sub(r" +(?=[(\[])", "", bare) if mark == " " else bare, mark) for mark in (delimiter, ",", " ")
-        )
-        for names in spellings:
+        comment = COMMENT.match(line)
+        bare = re.sub(r"^[\w ]*:\s", "", line[comment.end() :]) if comment else line  # "# columns: x y z"
+        for mark in (delimiter, ",", " "):
+            names = cells(re.sub(r" +(?=[(\[])", "", bare) if mark == " " else bare, mark)  # "x (m)" is one name
             found = [axis for axis in axes(names) if axis is not None]
             if len(found) < 3:
                 continue
-            while len(names) > width and not names[-1]:
+            while len(names) > len(row) and not names[-1]:
                 names.pop()
-            if filled <= len(names) <= width:
-                return index, _distinct(names + [""] * (width - len(names))), found
-            if not comment or found != [0, 1, 2]:
-                hint = "; with decimal commas, separate the columns with semicolons" * (
-                    delimiter == "," and width > len(names)
-                )
-                raise FormatError(f"line {index + 1} names {len(names)} columns, but the rows have {width}{hint}")
-    for index, line in above:
-        names = [name for name in cells(line, delimiter) if name]
-        if _COMMENT.match(line) or len(names) < 2:
-            continue
-        if _NUMBER.fullmatch(names[0]) and (len(_numbers(names)) > 1 or len(names) == filled):
-            raise FormatError(f"line {index + 1} does not have three numbers: {line.strip()[:60]!r}")
-        is_in_doubt = filled > 3 or any(axis not in (None, place) for place, axis in enumerate(axes(names)))
-        if len(names) == filled and is_in_doubt and index == above[-1][0]:
-            raise FormatError(f"line {index + 1} has no columns named x, y and z, only {', '.join(names)[:100]}")
+            if len(names) <= len(row) and not any(row[len(names) :]):
+                return index, names + [""] * (len(row) - len(names)), found
+            if not comment or found != sorted(found):
+                hint = "; with decimal commas, separate the columns with semicolons"
+                hint *= delimiter == "," and len(row) > len(names)
+                raise FormatError(f"line {index + 1} names {len(names)} columns, but the rows have {len(row)}{hint}")
     return None
 
 
-def _distinct(names: list[str]) -> list[str]:
-    result: list[str] = []
-    for name in names:
-        result.append(unused(name, result) if name else "")
-    return result
+def _refuse_false_titles(above: list[tuple[int, str]], delimiter: str, width: int) -> None:
+    """Skipping a damaged first row, or a header with unknown names, would be a silent misread."""
+    for index, line in above:
+        names = [name for name in cells(line, delimiter) if name]
+        if COMMENT.match(line) or len(names) < 2:
+            continue
+        signs = [bool(_NUMBER.fullmatch(names[0])), len(_numbers(names)) > 1, len(names) == width]
+        if sum(signs) > 1:
+            raise FormatError(f"line {index + 1} is neither a header nor a row of numbers: {line.strip()[:60]!r}")
+        is_in_doubt = width > 3 or any(axis not in (None, place) for place, axis in enumerate(axes(names)))
+        if len(names) == width and is_in_doubt and index == above[-1][0]:
+            raise FormatError(f"line {index + 1} has no columns named x, y and z, only {', '.join(names)[:100]}")
 
 
-def _refuse_ambiguous_rows(sample: list[list[str]], delimiter: str, first: int) -> None:
-    if delimiter != ",":
-        return
+def _refuse_ambiguous_commas(sample: list[list[str]], first: int) -> None:
     counting = [str(index) for index in range(len(sample[0]))]
-    if sample[0] == ["", *counting[:-1]] or (
-        sample[0] == counting and sample[1:] and all("." in cell for cell in sample[1])
-    ):
+    are_fractions_below = len(sample) > 1 and all("." in cell for cell in sample[1])
+    if sample[0] == ["", *counting[:-1]] or (sample[0] == counting and are_fractions_below):  # as pandas writes
         raise FormatError(f"line {first + 1} may be a point or column numbers; name the columns x, y and z")
-    has_points = any("." in cell for row in sample for cell in row)
-    if (
-        len(sample[0]) > 3
-        and not has_points
-        and any(re.fullmatch(r"0\d+|-0", cell) for row in sample for cell in row[1:] + row[:1] * (row[:1] == ["-0"]))
-    ):
-        raise FormatError(
-            "seems to use commas both as decimal marks and between columns; separate them with semicolons"
-        )
+    # "-0,05" splits into numbers that nobody writes.
+    values = [cell for row in sample for cell in row]
+    if len(counting) > 3 and "." not in "".join(values) and any(re.fullmatch(r"0\d+|-0", cell) for cell in values):
+        raise FormatError("seems to use commas as decimal marks and between columns; separate them with semicolons")

@@ -69,7 +69,10 @@ def read(path: Path) -> PointFile:
         rows.check_end(line)
     if "vertex" not in contents:
         raise FormatError("holds no points")
-    return PointFile(*split_points(contents["vertex"].scalars), contents.get("face", _Contents({}, None)).triangles)
+    if "face" in contents and contents["face"].triangles is None:
+        raise FormatError(f"its faces have no list named {' or '.join(_CORNERS)}")
+    faces = contents["face"].triangles if "face" in contents else None
+    return PointFile(*split_points(contents["vertex"].scalars), faces)
 
 
 def _header(data: bytes) -> tuple[str, list[_Element], int]:
@@ -93,9 +96,9 @@ def _header(data: bytes) -> tuple[str, list[_Element], int]:
                 raise FormatError(f"has a header line that is not valid PLY: {' '.join(parts)[:80]!r}")
     if order is None:
         raise FormatError("has no format line in its header")
-    for names in (elements, *(element.properties for element in elements)):
-        if len({entry.name for entry in names}) < len(names):
-            raise FormatError("has a name twice in its header")
+    groups = [[entry.name for entry in element.properties] for element in elements]
+    if any(len(set(names)) < len(names) for names in (*groups, [element.name for element in elements])):
+        raise FormatError("has a name twice in its header")
     return order, [element for element in elements if element.rows and element.properties], end.end()
 
 

@@ -23,13 +23,15 @@ from pcnn_triton.io.columns import (
     unused,
     without,
 )
-from pcnn_triton.io.dialect import Dialect, cells, detect
+from pcnn_triton.io.dialect import COMMENT, Dialect, cells, detect
 from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.point_file import PointFile
 
 _HEAD = 2**14  # characters in which the first row is looked for, before the whole file is
 _PTS_COLUMNS = {1: ("intensity",), 4: ("intensity", *COLOURS)}
+_SWAPPED_MARKS = str.maketrans(",.", ".,")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NO_ROW = re.compile(rf'\n(?:{COMMENT.pattern}[^\n]*|[ \t,;|"]+(?=\n))'.encode())
 _COUNT_LINE = re.compile(rb"\n[ \t]*(\d+)[ \t]*(?=\n)")
 
 
@@ -43,28 +45,25 @@ def read(path: Path) -> PointFile:
     if promised is not None and promised != len(table[0]):
         raise FormatError(f"its count line promises {promised:,} points, but it holds {len(table[0]):,}")
     points = stack_points([table[axis] for axis in dialect.axes])
-    names = dialect.names or [""] * dialect.width
-    rest = [
-        index for index, name in enumerate(names) if index not in dialect.axes and (name or not _is_empty(table[index]))
-    ]
-    if dialect.names:
-        columns: Columns = {}
-        for index in rest:
-            columns[unused(_unescaped(names[index]) or f"column_{index + 1}", columns)] = _restored(table[index])
-        return PointFile(points, columns)
-    extras = [_restored(table[index]) for index in rest]
-    columns = name_by_content(extras)
-    if path.suffix.lower() == ".pts" and len(extras) in _PTS_COLUMNS and dialect.promised and not normal_names(columns):
-        columns = dict(zip(_PTS_COLUMNS[len(extras)], extras, strict=True))
-    elif (
-        extras
-        and len(points) > 4
-        and not normal_names(columns)
-        and points[0, 0] % 1 == 0
-        and (np.diff(points[:, 0]) == 1).all()
-    ):
-        raise FormatError("its first column counts the rows, so it may not be x; add a header such as id,x,y,z")
+    columns: Columns = {}
+    for index, (name, column) in enumerate(zip(dialect.names or [""] * dialect.width, table, strict=True)):
+        if index not in dialect.axes and (name or not _is_empty(column)):
+            columns[unused(_unescaped(name) or f"column_{index + 1}", columns)] = _restored(column)
+    if columns and not dialect.names:
+        is_leica = path.suffix.lower() == ".pts" and promised is not None
+        columns = _named(points, list(columns.values()), is_leica)
     return PointFile(points, columns)
+
+
+def _named(points: np.ndarray, extras: list[np.ndarray], is_leica: bool) -> Columns:
+    columns = name_by_content(extras)
+    if normal_names(columns):
+        return columns
+    if is_leica and len(extras) in _PTS_COLUMNS:
+        return dict(zip(_PTS_COLUMNS[len(extras)], extras, strict=True))
+    if len(points) > 4 and points[0, 0] % 1 == 0 and (np.diff(points[:, 0]) == 1).all():
+        raise FormatError("its first column counts the rows, so it may not be x; add a header such as id,x,y,z")
+    return columns
 
 
 def _dialect(text: str) -> Dialect:
@@ -88,7 +87,7 @@ def _table(body: str, dialect: Dialect) -> tuple[list[np.ndarray], int | None]:
         table = parse(data, dialect.decimal)
         if not np.isnan(table[dialect.axes[0]]).any():  # else some rows may be bare delimiters
             return table, promised
-    data = re.sub(rb'\n(?:[ \t]*(?:#(?!N/A)|//|%)[^\n]*|[ \t,;|"]+(?=\n))', b"\n", b"\n" + data + b"\n")
+    data = _NO_ROW.sub(b"\n", b"\n" + data + b"\n")
     if promised is not None:  # PTS files hold one block for each scan
         promised += sum(map(int, _COUNT_LINE.findall(data)))
         data = _COUNT_LINE.sub(b"", data)
@@ -118,22 +117,22 @@ def _name_bad_line(body: str, dialect: Dialect) -> None:
     for number, line in enumerate(io.StringIO(body), dialect.first_row + 1):
         row = cells(line, dialect.delimiter)
         is_count = dialect.promised is not None and line.strip().isdecimal()
-        if not any(row) or is_count or row[0].startswith(("#", "//", "%")):
+        if not any(row) or is_count or COMMENT.match(line):
             continue
         if len(row) != dialect.width:
             raise FormatError(f"line {number:,} has {len(row)} values, but the rows above it have {dialect.width}")
-        for cell in filter(None, (row[axis] for axis in dialect.axes)):
+        for cell in (row[axis] for axis in dialect.axes if row[axis] not in ("", *arrow.MISSING)):
             try:
-                float(cell.translate({44: ".", 46: ","}) if dialect.decimal == "," else cell)
+                float((cell.translate(_SWAPPED_MARKS) if dialect.decimal == "," else cell).encode())
             except ValueError:
                 hint = "; use one decimal mark and no thousands separators" * bool(re.fullmatch(r"[-+\d.,' ]+", cell))
                 raise FormatError(f"line {number:,} has {cell[:40]!r} where a coordinate should be{hint}") from None
 
 
 def _is_empty(column: np.ndarray) -> bool:
-    return bool(
-        (np.isnan(column) if column.dtype.kind == "f" else column == ("" if column.dtype.kind == "T" else None)).all()
-    )
+    if column.dtype.kind == "T":
+        return not "".join(column.tolist()).strip()
+    return bool(np.isnan(column).all())
 
 
 def _escaped(text: str) -> str:
@@ -147,7 +146,9 @@ def _unescaped(text: str) -> str:
 
 def _restored(column: np.ndarray) -> np.ndarray:
     return (
-        np.array([_unescaped(cell) for cell in column.tolist()], column.dtype) if column.dtype.kind == "T" else column
+        np.array([_unescaped(cell.strip()) for cell in column.tolist()], column.dtype)
+        if column.dtype.kind == "T"
+        else column
     )
 
 
