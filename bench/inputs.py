@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+from pcnn_triton import io
+from pcnn_triton.io.columns import cast_if_exact
 from pcnn_triton.shapes import random_shapes
 from tests.support.compare import shared_data
 
@@ -49,14 +51,12 @@ def shapenet(count):
 
 
 def scan(name):
-    path = shared_data(f"scans/{name}")
-    if path.suffix == ".bin":
-        points = np.fromfile(path, np.float32).reshape(-1, 4)[:, :3]
-    elif path.suffix == ".pcd":
-        points = pytest.importorskip("pypcd4").PointCloud.from_path(path).numpy(("x", "y", "z"))
-    else:
-        points = pytest.importorskip("laspy").read(path).xyz
-    return torch.from_numpy(np.ascontiguousarray(points)).to(DEVICE)
+    """In float32, unless that would round survey coordinates."""
+    try:
+        points = io.read(shared_data(f"scans/{name}")).points
+    except ModuleNotFoundError as error:
+        pytest.skip(str(error))
+    return torch.from_numpy(cast_if_exact(points, np.float32)).to(DEVICE)
 
 
 def layer_tensors(points, c_in, c_out):

@@ -9,7 +9,7 @@ import numpy as np
 from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, RawShape, Source, lines, synsets, visible
 from pcnn_triton.datasets.stacked import labels_of, numbered_classes, unstack
 from pcnn_triton.errors import InputError, require
-from pcnn_triton.io.failures import blaming
+from pcnn_triton.io.failures import FormatError, blaming
 
 SUFFIXES = (".h5", ".hdf5")
 
@@ -57,4 +57,6 @@ def _classes(folder: Path, splits: dict[str, list[Source]]) -> tuple[str, ...]:
 
 def _read(source: Source, options: Options, rng: np.random.Generator) -> Iterator[RawShape]:
     with require("h5py").File(source.path) as file:
+        if not options.per_point and labels_of(file) is None:
+            raise FormatError(f"has no labels: expected an array named label among {list(file)}")
         yield from unstack(file, options)

@@ -12,7 +12,7 @@ from pcnn_triton.io.failures import FormatError
 NAMES = {
     "points": ("points", "data"),
     "labels": ("labels", "label"),
-    "parts": ("parts", "pid"),
+    "parts": ("parts", "pid", "seg"),
     "normals": ("normals", "normal"),
 }
 

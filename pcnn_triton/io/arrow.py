@@ -16,7 +16,12 @@ MISSING = (
 
 
 def parse(
-    data: bytes, types: Sequence[str | None], delimiter: str = " ", decimal: str = ".", quote: str | bool = False
+    data: bytes,
+    types: Sequence[str | None],
+    delimiter: str = " ",
+    decimal: str = ".",
+    quote: str | bool = False,
+    missing: Sequence[str] = ("", *MISSING),
 ) -> list[np.ndarray]:
     """One array per column. A type of None is inferred: integers, floats or text. Raises ValueError on a bad row."""
     arrow, csv = require("pyarrow"), require("pyarrow.csv")
@@ -28,7 +33,7 @@ def parse(
         csv.ConvertOptions(
             column_types={name: arrow.type_for_alias(kind) for name, kind in zip(names, types, strict=True) if kind},
             decimal_point=decimal,
-            null_values=["", *MISSING],
+            null_values=list(missing),
             true_values=[],
             false_values=[],
         ),
@@ -36,7 +41,7 @@ def parse(
     is_date = [arrow.types.is_temporal(column.type) for column in table.columns]
     if any(is_date):
         as_text = ["string" if date else kind for date, kind in zip(is_date, types, strict=True)]
-        return parse(data, as_text, delimiter, decimal, quote)
+        return parse(data, as_text, delimiter, decimal, quote, missing)
     return [_to_numpy(arrow, column) for column in table.columns]
 
 

@@ -12,6 +12,7 @@ Columns = dict[str, np.ndarray]
 
 NORMALS = ("nx", "ny", "nz")
 COLOURS = ("red", "green", "blue")
+_GLANCE = 64  # rows: usually enough to refute a guess about a whole column
 _NORMAL_KEYS = (NORMALS, ("normalx", "normaly", "normalz"), ("normalsx", "normalsy", "normalsz"))
 _COLOUR_KEYS = (COLOURS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
 _AXIS_PATTERNS = [  # for each axis, the most explicit first
@@ -168,14 +169,19 @@ def common_type(column: np.ndarray) -> np.ndarray:
 
 
 def cast_if_exact(values: np.ndarray, dtype: np.typing.DTypeLike) -> np.ndarray:
-    with np.errstate(invalid="ignore", over="ignore"):
-        cast = values.astype(dtype, copy=False)
-    return cast if cast is values or ((cast == values) | (np.isnan(cast) & np.isnan(values))).all() else values
+    if values.dtype == dtype:
+        return values
+    for part in (values[:_GLANCE], values):
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = part.astype(dtype)
+        if not ((is_same := cast == part).all() or (is_same | (np.isnan(cast) & np.isnan(part))).all()):
+            return values
+    return cast
 
 
 def decimal_places(values: np.ndarray) -> int | None:
     """The fewest places that spell every value, if up to nine do."""
     for places in range(10):
-        if all(np.array_equal(part.round(places), part, equal_nan=True) for part in (values[:64], values)):
+        if all(np.array_equal(part.round(places), part, equal_nan=True) for part in (values[:_GLANCE], values)):
             return places
     return None

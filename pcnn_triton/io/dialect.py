@@ -8,6 +8,7 @@ from pcnn_triton.io.arrow import MISSING
 from pcnn_triton.io.columns import axes
 from pcnn_triton.io.failures import FormatError
 
+_SAMPLE = 10  # lines
 _DELIMITERS = (";", "\t", "|", ",", " ")
 _MISSING = "|".join(map(re.escape, MISSING))
 _NUMBER = re.compile(rf"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(?i:nan(\(\w*\))?|inf|infinity)|{_MISSING}")
@@ -19,6 +20,7 @@ class Dialect(NamedTuple):
     decimal: str
     first_row: int  # the index of the first line of numbers
     width: int
+    fractions: list[int]  # the columns whose first value has a decimal mark
     names: list[str] | None
     axes: list[int]
     promised: int | None  # what a count line says
@@ -49,9 +51,9 @@ def _delimiter(line: str) -> str | None:
 def detect(lines: list[str]) -> Dialect:
     """From the first lines of a file."""
     first, delimiter = _first_row(lines)
-    sample = [cells(line, delimiter) for line in lines[first : first + 20] if not COMMENT.match(line)]
-    if delimiter == "\t" and not all(sample[0][:3]) and len({len(row) for row in sample if any(row)}) > 1:
-        delimiter, sample = " ", [cells(line, " ") for line in lines[first : first + 20]]
+    sample = [cells(line, delimiter) for line in lines[first : first + _SAMPLE] if not COMMENT.match(line)]
+    if delimiter == "\t" and _are_aligned_by_tabs(sample):
+        delimiter, sample = " ", [[cell for cell in row if cell] for row in sample]
     row, numbers = sample[0], [number for row in sample for number in _numbers(row)]
     decimal = "," if any("," in cell for cell in numbers) and not any("." in cell for cell in numbers) else "."
 
@@ -72,7 +74,14 @@ def detect(lines: list[str]) -> Dialect:
         above = [(index, line) for index, line in above if index < first]
     counts = (line.strip(' \t,;|"') for _, line in reversed(above))
     promised = next((int(count) for count in counts if count.isdecimal()), None)
-    return Dialect(delimiter, decimal, first, len(row), names, found, promised)
+    fractions = [index for index, cell in enumerate(row) if decimal in cell and _NUMBER.fullmatch(cell)]
+    return Dialect(delimiter, decimal, first, len(row), fractions, names, found, promised)
+
+
+def _are_aligned_by_tabs(sample: list[list[str]]) -> bool:
+    """Whether every row has as many values, but the first three of them move from cell to cell."""
+    places = [[index for index, cell in enumerate(row) if cell] for row in sample if any(row)]
+    return len(set(map(len, places))) == 1 and any(row[:3] != places[0][:3] for row in places)
 
 
 def _first_row(lines: list[str]) -> tuple[int, str]:
@@ -82,10 +91,10 @@ def _first_row(lines: list[str]) -> tuple[int, str]:
         # A title such as "Scan 2 of 5, 12 May" has numbers too, but the next line is laid out otherwise.
         row, following = cells(line, delimiter), next((line for line in lines[index + 1 :] if line.strip()), line)
         is_like_next = _delimiter(following) == delimiter and len(cells(following, delimiter)) == len(row)
-        if is_like_next or all(_NUMBER.fullmatch(cell) for cell in row[:3]):
+        if is_like_next or all(_NUMBER.fullmatch(cell) for cell in list(filter(None, row))[:3]):
             return index, delimiter
-    example = next((f", such as {line.strip()[:60]!r}" for line in lines if re.search(r"\d.*\d", line)), "")
-    raise FormatError(f"holds no points: its first lines do not have three plain numbers{example}")
+    example = next((f": {line.strip()[:60]!r}" for line in lines if re.search(r"\d.*\d", line)), "")
+    raise FormatError(f"holds no points: none of its first lines has three plain numbers{example}")
 
 
 def _header(above: list[tuple[int, str]], delimiter: str, row: list[str]) -> tuple[int, list[str], list[int]] | None:

@@ -24,12 +24,12 @@ from pcnn_triton.io.columns import (
     without,
 )
 from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.laz import decompress
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.rows import check_count
 
 _NORMALS = ("NormalX", "NormalY", "NormalZ")
 _WITH_COLOUR = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}  # point formats
-_CHUNK = 2**20  # points: a LAZ file's size does not bound its count, so memory is committed as they arrive
 _MOST_STEPS = 2**31 - 2
 
 
@@ -41,7 +41,7 @@ def read(path: Path) -> PointFile:
         if not header.point_count:
             raise FormatError("holds no points")
         if header.are_points_compressed:
-            records = _decompress(reader)
+            records = decompress(path, reader)
         else:
             end = header.start_of_first_evlr if header.number_of_evlrs else size
             check_count(header.point_count, (end - header.offset_to_point_data) // header.point_format.size, "points")
@@ -53,25 +53,19 @@ def read(path: Path) -> PointFile:
 
 
 def _check_header(path: Path, size: int) -> None:
-    """laspy loops over as many records as the header names, whether or not they are there."""
+    """laspy reads as many records, of whatever length, as the header names, whether or not they are there."""
     with open(path, "rb") as stream:
         start = stream.read(247).ljust(247, b"\0")
-    if not start.startswith(b"LASF"):
-        raise FormatError("is not a LAS or LAZ file: it does not start with LASF")
-    first_point, records = struct.unpack_from("<II", start, 96)
-    first_extended, extended = struct.unpack_from("<QI", start, 235) if start[25] >= 4 else (0, 0)
-    if max(first_point, 54 * records, (first_extended + 60 * extended) * bool(extended), 227) > size:
+        if not start.startswith(b"LASF"):
+            raise FormatError("is not a LAS or LAZ file: it does not start with LASF")
+        first_point, records = struct.unpack_from("<II", start, 96)
+        end, extended = struct.unpack_from("<QI", start, 235) if start[25] >= 4 else (0, 0)
+        end *= bool(extended)
+        while extended and end <= size:
+            stream.seek(end + 20)
+            end, extended = end + 60 + int.from_bytes(stream.read(8), "little"), extended - 1
+    if max(first_point, 54 * records, end, 227) > size:
         raise FormatError("is truncated: its header promises more than the file holds")
-
-
-def _decompress(reader: Any) -> Any:
-    lazrs, header = require("lazrs"), reader.header
-    try:
-        chunks = [chunk.array for chunk in reader.chunk_iterator(_CHUNK)]
-    except lazrs.LazrsError as error:
-        raise FormatError(f"is truncated or damaged: its header promises {header.point_count:,} points") from error
-    array = chunks[0] if len(chunks) == 1 else np.concatenate(chunks)
-    return require("laspy").ScaleAwarePointRecord(array, header.point_format, header.scales, header.offsets)
 
 
 def check(file: PointFile) -> None:
@@ -84,6 +78,7 @@ def write(path: Path, file: PointFile) -> None:
     if is_compressed:
         require("lazrs")
     header = copy.deepcopy(file.las_header) if file.las_header else _new_header(file.points)
+    header.version = max(header.version, laspy.header.Version(1, 1))  # laspy reads 1.0 but does not write it
     # A cloud-optimised file's index describes chunks that rewriting does not keep.
     for records in filter(None, (header.vlrs, header.evlrs)):
         records[:] = [record for record in records if record.user_id != "copc"]
@@ -103,8 +98,11 @@ def write(path: Path, file: PointFile) -> None:
         records["return_number"] = records["number_of_returns"] = np.ones(len(file.points), np.uint8)
     for name, values in columns.items():
         records[name] = values
-    with open(path, "wb+") as stream:
-        laspy.LasData(header, records).write(stream, do_compress=is_compressed)
+    # Names in the header are often not ASCII, and their bytes are passed on as they are.
+    with laspy.open(path, "w", header=header, do_compress=is_compressed, encoding_errors="ignore") as writer:
+        writer.write_points(records)
+        if header.evlrs:
+            writer.write_evlrs(header.evlrs)
 
 
 def _new_header(points: np.ndarray) -> Any:

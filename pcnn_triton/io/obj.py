@@ -8,7 +8,7 @@ import numpy as np
 from pcnn_triton.io.columns import COLOURS, NORMALS, stack_points
 from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.point_file import PointFile
-from pcnn_triton.io.rows import Rows, numbers, read_rows, without_comments, words
+from pcnn_triton.io.rows import Rows, read_rows, without_comments, word_starts
 from pcnn_triton.io.surface import triangulate
 
 
@@ -37,7 +37,7 @@ class _Lines:
 def read(path: Path) -> PointFile:
     data = without_comments(path.read_bytes())
     if b"\\" in data:
-        data = re.sub(rb"\\[ \t]*\r?\n(?=[ \t]*[-+.\d])", b" ", data)
+        data = re.sub(rb"\\[ \t]*\r?\n\s*(?=[-+.\d])", b" ", data)
     data = (data if b"\n" in data else data.replace(b"\r", b"\n")).lstrip()
     lines = _Lines(data)
     if np.isin(lines.text.take(lines.starts), (9, 32)).any():
@@ -59,10 +59,10 @@ def _faces(lines: _Lines, vertices_before: np.ndarray) -> tuple[np.ndarray, bool
     """The triangles, and whether each corner's last index is the same as its first."""
     text = lines.after(b"f")
     spaced = text.replace(b"/", b" ")
-    starts, ptr = words(spaced)
-    values = numbers(spaced)
-    corners, shares_indices = Rows(values, ptr), True
+    values, ptr = corners = read_rows(spaced)
+    shares_indices = True
     if b"/" in text:
+        starts = np.flatnonzero(word_starts(np.frombuffer(spaced, np.uint8)))
         firsts = np.flatnonzero(np.frombuffer(text, np.uint8).take(starts - 1) != ord("/"))
         corners = Rows(values[firsts], np.searchsorted(firsts, ptr))
         shares_indices = np.array_equal(corners.values, values[np.append(firsts[1:], len(values)) - 1])

@@ -20,7 +20,7 @@ def read(path: Path) -> PointFile:
     if not (header := _HEADER.match(data)):
         raise FormatError("is not a text OFF file: it must start with OFF and the numbers of vertices and faces")
     vertex_count, face_count = int(header[3]), int(header[4])
-    rows = read_rows(data[header.end() :])
+    rows = read_rows(data, header.end())
     names = (NORMALS if header[2] else ()) + (COLOURS if header[1] else ())
     vertices = rows.span(0, vertex_count, "vertices").table(3 + len(names), "vertex").T
     polygons = rows.span(vertex_count, face_count, "faces")

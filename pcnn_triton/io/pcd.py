@@ -12,7 +12,6 @@ from pcnn_triton.io.columns import (
     Columns,
     cast_if_exact,
     colour_names,
-    decimal_places,
     flattened,
     normal_names,
     numeric,
@@ -29,6 +28,8 @@ from pcnn_triton.io.rows import check_count, read_rows
 
 _NORMALS = ("normal_x", "normal_y", "normal_z")
 _PADDING = "#"  # how pypcd4's names for PCL's "_" fields begin
+_NEAR = 1024  # below this, float32 moves a coordinate by at most 3.1e-5
+_RESOLUTION = 1e-5  # of the cloud's size
 _LZF_BEST_RATIO = 88  # three bytes stand for at most 264
 
 
@@ -131,11 +132,12 @@ def write(path: Path, file: PointFile) -> None:
 
 
 def _coordinates(points: np.ndarray) -> np.ndarray:
-    """PCL's own point types are float32, so that is used whenever it keeps every decimal place."""
+    """PCL's point types and Open3D take only float32, so float64 is kept for the coordinates that need it."""
     narrowed = cast_if_exact(points, np.float32)
-    if narrowed is points and (places := decimal_places(points)) is not None:
-        rounded = points.astype(np.float32)
-        # Near a survey's origin float32 may keep the places and still move a point by most of the last one.
-        if not (abs(rounded - points) > min(0.5 * 10.0**-places, 1e-6)).any():
-            return rounded
-    return narrowed
+    if narrowed is not points:
+        return narrowed
+    lows, highs = np.array([(np.fmin.reduce(axis), np.fmax.reduce(axis)) for axis in points.T]).T
+    reach = np.maximum(-lows, highs).max()
+    # The median suits both a flat wall and degrees beside metres.
+    is_near = reach < _NEAR and np.spacing(np.float32(reach)) <= _RESOLUTION * np.median(highs - lows)
+    return points.astype(np.float32) if is_near else points

@@ -62,7 +62,7 @@ def read(path: Path) -> PointFile:
         if data[offset:].strip(b"\0\r\n "):
             raise FormatError(f"holds {len(data) - offset:,} bytes more than its header promises")
     else:
-        rows, line = read_rows(data[offset:]), 0
+        rows, line = read_rows(data, offset), 0
         for element in elements:
             contents[element.name] = _text(rows.span(line, element.rows, f"{element.name} rows"), element)
             line += element.rows

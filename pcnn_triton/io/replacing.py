@@ -1,6 +1,7 @@
 """Replacing a file all at once."""
 
 import contextlib
+import glob
 import os
 import secrets
 import shutil
@@ -28,3 +29,8 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def leftovers(path: Path) -> list[Path]:
+    """The temporary files of processes that were killed inside `atomic(path)`, or that still are inside it."""
+    return list(path.parent.glob(f".{glob.escape(path.stem[:40])}.*.partial{path.suffix}"))

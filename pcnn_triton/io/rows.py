@@ -1,6 +1,7 @@
 """Lines of numbers that need not be equally long, as the text mesh formats have."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from pcnn_triton.io import arrow
 from pcnn_triton.io.failures import FormatError
 
+_PIECE = 2**18  # bytes
+_WIDEST = 128  # columns
 _BLANKS_TO_NEWLINES = bytes.maketrans(bytes(range(33)), b"\n" * 33)
 
 
@@ -51,21 +54,23 @@ def check_count(promised: int, held: int, what: str) -> None:
         raise FormatError(f"is truncated: its header promises {promised:,} {what}, but it holds {max(held, 0):,}")
 
 
-def words(data: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """The byte at which each word starts, and each line's first word as a ptr."""
-    text = np.frombuffer(data, np.uint8)
+def word_starts(text: np.ndarray) -> np.ndarray:
     is_start = text > 32
     is_start[1:] &= text[:-1] <= 32
+    return is_start
+
+
+def _line_ends(data: bytes) -> np.ndarray:
+    """How many words there are up to the end of each line that has any."""
+    text = np.frombuffer(data, np.uint8)
     is_break = text == (10 if b"\n" in data else 13)
-    marks = np.flatnonzero(is_start | is_break)
-    is_word = is_start.take(marks)
-    breaks = np.flatnonzero(~is_word)
-    starts = marks[is_word]
-    ends = np.concatenate([[0], breaks - np.arange(len(breaks)), [len(starts)]])
-    return starts, ends[np.diff(ends, prepend=-1) > 0]
+    marks = np.flatnonzero(word_starts(text) | is_break)
+    breaks = np.flatnonzero(is_break.take(marks))
+    ends = np.concatenate([[0], breaks - np.arange(len(breaks)), [len(marks) - len(breaks)]])
+    return ends[1:][ends[1:] > ends[:-1]]
 
 
-def numbers(data: bytes) -> np.ndarray:
+def _numbers(data: bytes) -> np.ndarray:
     if not data or data.isspace():
         return np.empty(0)
     try:
@@ -75,8 +80,35 @@ def numbers(data: bytes) -> np.ndarray:
         raise FormatError(f"has {word[1].rstrip(chr(39)) if word else 'text'!r} where a number should be") from error
 
 
-def read_rows(data: bytes) -> Rows:
-    return Rows(numbers(data), words(data)[1])
+def _pieces(data: bytes, start: int = 0) -> Iterator[bytes]:
+    """Whole lines, few enough at a time to stay in the processor's cache."""
+    while start < len(data):
+        end = data.find(b"\n", start + _PIECE) + 1 or len(data)
+        yield data[start:end]
+        start = end
+
+
+def _even_rows(data: bytes) -> Rows | None:
+    """Most lines are as wide as their neighbours and singly spaced, and a table parses twice as fast as its words."""
+    first = data[: data.find(b"\n")]
+    data = data.replace(b" \n", b"\n") if first.endswith(b" ") else data
+    if len(data) < _PIECE // 2 or not 0 < (width := len(first.split())) <= _WIDEST:
+        return None
+    try:
+        columns = arrow.parse(data, ["float64"] * width, missing=())
+    except ValueError:
+        return None
+    return Rows(np.stack(columns, 1).ravel(), np.arange(0, len(columns[0]) * width + 1, width))
+
+
+def read_rows(data: bytes, start: int = 0) -> Rows:
+    values, ptrs, count = [np.empty(0)], [np.zeros(1, np.int64)], 0
+    for piece in _pieces(data, start):
+        rows = _even_rows(piece)
+        values.append(rows.values if rows else _numbers(piece))
+        ptrs.append((rows.ptr[1:] if rows else _line_ends(piece)) + count)
+        count += len(values[-1])
+    return Rows(np.concatenate(values), np.concatenate(ptrs))
 
 
 def without_comments(data: bytes) -> bytes:

@@ -17,7 +17,7 @@ class SurfaceSample(NamedTuple):
 def triangulate(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Fans over the polygons `values[start : start + size]`. Points and lines give no triangles."""
     if (sizes == 3).all():
-        return np.stack([values.take(starts + corner) for corner in range(3)], 1)
+        return np.lib.stride_tricks.sliding_window_view(values, 3)[starts] if len(starts) else np.empty((0, 3))
     fans = np.maximum(sizes - 2, 0)
     first = np.repeat(starts, fans)
     second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(fans) - fans, fans)

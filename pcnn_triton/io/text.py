@@ -75,16 +75,16 @@ def _dialect(text: str) -> Dialect:
 
 def _table(body: str, dialect: Dialect) -> tuple[list[np.ndarray], int | None]:
     """The columns, and how many rows the count lines promise. Most files need no tidying, so it comes second."""
-    types = ["float64" if index in dialect.axes else None for index in range(dialect.width)]
     data, promised = body.encode(), dialect.promised
     if dialect.delimiter == " ":
         data = _single_spaced(data)
 
-    def parse(data: bytes, decimal: str) -> list[np.ndarray]:
+    def parse(data: bytes, decimal: str, floats: list[int]) -> list[np.ndarray]:
+        types = ["float64" if index in floats else None for index in range(dialect.width)]
         return arrow.parse(data, types, dialect.delimiter, decimal, quote='"')
 
     with contextlib.suppress(ValueError):
-        table = parse(data, dialect.decimal)
+        table = parse(data, dialect.decimal, dialect.axes + dialect.fractions)  # inferring a type is slow
         if not np.isnan(table[dialect.axes[0]]).any():  # else some rows may be bare delimiters
             return table, promised
     data = _NO_ROW.sub(b"\n", b"\n" + data + b"\n")
@@ -93,7 +93,7 @@ def _table(body: str, dialect: Dialect) -> tuple[list[np.ndarray], int | None]:
         data = _COUNT_LINE.sub(b"", data)
     decimal = "," if dialect.delimiter != "," and b"," in data and b"." not in data else dialect.decimal
     try:
-        return parse(data, decimal), promised
+        return parse(data, decimal, dialect.axes), promised
     except ValueError:
         if dialect.delimiter == "\t":  # tabs that only align, or end some lines
             with contextlib.suppress(FormatError):
@@ -104,12 +104,12 @@ def _table(body: str, dialect: Dialect) -> tuple[list[np.ndarray], int | None]:
 
 
 def _single_spaced(data: bytes) -> bytes:
-    data = data.replace(b"\t", b" ").strip()
+    data = data.replace(b"\t", b" ").lstrip()
     text = np.frombuffer(data, np.uint8)
-    is_blank = text <= 32
+    is_blank = np.append(text <= 32, text[-1:] == 32)  # the end counts as a line break after a space
     if not (is_blank[1:] & is_blank[:-1]).any():
         return data
-    text = text[np.append((text[:-1] != 32) | ~is_blank[1:], True)]
+    text = text[(text != 32) | ~is_blank[1:]]
     return text.tobytes().replace(b"\n ", b"\n")
 
 
