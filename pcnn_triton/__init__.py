@@ -7,6 +7,7 @@ from pcnn_triton.curvature import mean_curvature
 from pcnn_triton.extension import extend
 from pcnn_triton.field import Field
 from pcnn_triton.grid import Grid
+from pcnn_triton.normals import estimate_normals
 from pcnn_triton.pooling import farthest_points, pool, upsample
 from pcnn_triton.prediction import Predictor, predict
 from pcnn_triton.restriction import restrict
@@ -18,6 +19,7 @@ __all__ = [
     "Grid",
     "Predictor",
     "conv",
+    "estimate_normals",
     "extend",
     "farthest_points",
     "mean_curvature",

@@ -1,4 +1,4 @@
-"""`PCNNConv` and the three networks."""
+"""`PCNNConv` and the networks."""
 
 import pytest
 import torch
@@ -7,9 +7,9 @@ import pcnn_triton as pcnn
 from pcnn_triton.models import Classifier, NormalEstimator, Segmenter
 from pcnn_triton.models.blocks import RowNorm
 from tests.support.compare import error, shapes
-from tests.support.networks import MODELS, small_model
+from tests.support.networks import MODELS, RESIDUAL_MODELS, small_model
 
-each_model = pytest.mark.parametrize("name", MODELS)
+each_model = pytest.mark.parametrize("name", [*MODELS, *RESIDUAL_MODELS, "pointnet classifier"])
 
 
 def test_the_layer_is_conv_plus_a_bias():
@@ -49,7 +49,7 @@ def test_default_networks_have_the_papers_sizes():
     assert [round(size, 1) for size in sizes] == [8.2, 5.4]
 
 
-@each_model
+@pytest.mark.parametrize("name", [*MODELS, *RESIDUAL_MODELS])
 def test_sparse_networks_match_the_reference_forward_and_backward(backend, name):
     def run(backend, dtype):
         torch.manual_seed(0)
@@ -67,7 +67,7 @@ def test_eval_results_depend_on_neither_order_nor_batch(name):
     clouds = [(shapes(1, count, count)[0] * 20).round() / 20 for count in (150, 3, 1, 77)]  # rounded, so full of ties
     alone = [model(points) for points in clouds]
     batch, order = torch.repeat_interleave(torch.tensor([150, 3, 1, 77])), torch.randperm(231)
-    expected = torch.stack(alone) if name == "classifier" else torch.cat(alone)[order]
+    expected = torch.stack(alone) if "classifier" in name else torch.cat(alone)[order]
     assert error(model(torch.cat(clouds)[order], batch[order]), expected) < 1e-5
     assert error(model(torch.stack([clouds[0], shapes(1, 150)[0]]))[0], alone[0]) < 1e-5
 
@@ -99,8 +99,9 @@ def test_normals_are_unit_vectors_in_two_and_three_dimensions():
         assert normals.shape == (2, 60, dim) and error(normals.norm(dim=2), torch.ones(2, 60)) < 1e-6
 
 
-def test_the_category_reaches_the_result():
-    model, points = small_model("segmenter").eval(), shapes(1, 60)
+@pytest.mark.parametrize("name", ["segmenter", "residual segmenter"])
+def test_the_category_reaches_the_result(name):
+    model, points = small_model(name).eval(), shapes(1, 60)
     assert error(*(model(points, category=torch.tensor([label])) for label in (0, 1))) > 1e-3
 
 

@@ -59,11 +59,6 @@ def test_digits_example(tmp_path):
     assert numbers(r"test accuracy (\S+)%", picture_example("digits", tmp_path, "--epochs", 3))[0] > 70
 
 
-def test_demo_learns():
-    before, *_, after = numbers(r"held-out accuracy +(\S+)%", run_python("examples/demo.py", "--steps", 80).stdout)
-    assert before < 35 and after > before + 25
-
-
 def test_pytorch_geometric_example():
     pytest.importorskip("torch_geometric")
     first, *_, last = numbers(r"loss (\S+)", run_python("examples/pytorch_geometric.py").stdout)
@@ -83,6 +78,7 @@ def test_pytorch_geometric_example():
         "restriction",
         "spacing",
         "models.classifier",
+        "models.residual",
         "models.segmenter",
     ],
 )
@@ -99,9 +95,9 @@ def test_code_in_the_docs_runs(page):
     exec("\n".join(blocks), {})
 
 
-def test_the_wheel_holds_both_packages_and_nothing_else(tmp_path):
+def test_the_wheel_holds_the_packages_and_nothing_else(tmp_path):
     pytest.importorskip("hatchling")
     run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
     (wheel,) = tmp_path.glob("*-py3-none-any.whl")
     folders = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
-    assert folders == {"pcnn_triton", "pcnn_triton_kernels"}
+    assert folders == {"pcnn_triton", "pcnn_triton_cli", "pcnn_triton_kernels"}

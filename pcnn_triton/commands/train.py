@@ -104,6 +104,7 @@ def _claimed(folder: RunFolder) -> Iterator[None]:
     except locks.Timeout as error:
         raise InputError(f"another process is training in {folder.path}") from error
     with lock:
+        folder.remove_leftovers()
         yield
 
 

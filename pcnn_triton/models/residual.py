@@ -41,15 +41,21 @@ class Bottleneck(nn.Module):
 
 
 class Stem(nn.Module):
-    """The surface around each query point, as a convolution of the constant 1, and the point's position."""
+    """The surface around each query point, as a convolution of the constant 1, and the point's position.
 
-    def __init__(self, inputs: Inputs, width: int, extension: str) -> None:
+    σ stops shrinking at `resolution` points, so further points refine the same function and do not change its scale.
+    """
+
+    def __init__(self, inputs: Inputs, width: int, resolution: int, extension: str) -> None:
         super().__init__()
+        checks.whole_number("resolution", resolution)
+        self.least_sigma = resolution**-0.5
         self.conv = PCNNConv(1 + inputs.extra_features, width, dim=inputs.dim, bias=False, extension=extension)
         self.position = nn.Linear(inputs.dim, width, bias=False)
         self.norm = RowNorm(width)
 
     def forward(self, values: Tensor, cloud: Cloud, query: Cloud) -> Tensor:
+        cloud = cloud.derive(cloud.points, cloud.sigma.clamp_min(self.least_sigma), cloud.layout)
         surface = query.layout.pack(self.conv(values[..., self.conv.dim :], cloud, query))
         return self.norm(surface + self.position(_positions(query, values))).relu_()
 
@@ -77,6 +83,7 @@ class ResidualClassifier(nn.Module):
         num_classes: logits for each cloud.
         levels: each stage's points: an integer is a count, a float a ratio.
         widths, depths: each stage's channels and bottlenecks.
+        resolution: the point count beyond which the stem's σ stays fixed.
         dropout: before the last layer.
         extension: of every convolution; see `extend`.
         **inputs: `extra_features`, `dim`, `normalize`, `backend`, `tolerance` and `check`; see `Inputs`.
@@ -93,6 +100,7 @@ class ResidualClassifier(nn.Module):
         levels: Sequence[int | float] = (256, 64, 16),
         widths: Sequence[int] = (64, 128, 256),
         depths: Sequence[int] = (1, 1, 1),
+        resolution: int = 512,
         dropout: float = 0.3,
         extension: str = "density",
         **inputs: Any,
@@ -101,7 +109,7 @@ class ResidualClassifier(nn.Module):
         checks.whole_number("num_classes", num_classes)
         _check_stages(levels, widths, depths)
         self.inputs = Inputs(**inputs)
-        self.stem = Stem(self.inputs, widths[0], extension)
+        self.stem = Stem(self.inputs, widths[0], resolution, extension)
         self.pools = nn.ModuleList(map(LevelPool, levels))
         self.stages = _stages(widths[0], widths, depths, self.inputs.dim, extension)
         self.top = Pointwise(widths[-1], 2 * widths[-1])
@@ -136,7 +144,7 @@ class ResidualSegmenter(nn.Module):
     Args:
         num_parts: logits for each point.
         num_categories: the length of the one-hot category that joins the coarsest level; 0 for none.
-        levels, widths, depths, dropout, extension, **inputs: as for `ResidualClassifier`.
+        levels, widths, depths, resolution, dropout, extension, **inputs: as for `ResidualClassifier`.
 
     Example:
         >>> ResidualSegmenter(50).eval()(torch.randn(2, 300, 3), category=torch.tensor([4, 9])).shape
@@ -151,6 +159,7 @@ class ResidualSegmenter(nn.Module):
         levels: Sequence[int | float] = (256, 64, 16),
         widths: Sequence[int] = (64, 128, 128),
         depths: Sequence[int] = (1, 1, 1),
+        resolution: int = 1024,
         dropout: float = 0.1,
         extension: str = "density",
         **inputs: Any,
@@ -162,7 +171,7 @@ class ResidualSegmenter(nn.Module):
         self.num_categories = num_categories
         self.inputs = Inputs(**inputs)
         dim, finer = self.inputs.dim, [widths[0], *widths[:-1]]
-        self.stem = Stem(self.inputs, widths[0], extension)
+        self.stem = Stem(self.inputs, widths[0], resolution, extension)
         self.pools = nn.ModuleList(map(LevelPool, levels))
         self.stages = _stages(widths[0], widths, depths, dim, extension)
         self.context = Pointwise(3 * widths[-1] + num_categories, widths[-1])

@@ -104,8 +104,10 @@ def random_maps(count: int, how: Augmentation, up: str | None, random: np.random
         if how.turn == "up":
             angle = random.uniform(0, 2 * np.pi, count)
         else:
-            angle = random.integers(4, size=count) * (np.pi if how.turn == "mirror" else np.pi / 2)
-            maps[:, :, a] *= random.choice([-1, 1], (count, 1))
+            # Half the shapes keep their heading, so the network can still learn which ones are usual.
+            is_turned = random.random(count) < 0.5
+            angle = is_turned * random.integers(4, size=count) * (np.pi if how.turn == "mirror" else np.pi / 2)
+            maps[is_turned, :, a] *= random.choice([-1, 1], (is_turned.sum(), 1))
         turns = np.tile(np.eye(3), (count, 1, 1))
         turns[:, a, a], turns[:, a, b] = np.cos(angle), np.sin(angle)
         turns[:, b, a], turns[:, b, b] = -np.sin(angle), np.cos(angle)

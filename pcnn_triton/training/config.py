@@ -37,6 +37,7 @@ class Schedule:
     weight_decay: float = 0.05
     label_smoothing: float = 0.0
     averaging: float = 0.02  # the saved weights are a moving average over about this share of the steps
+    largest_gradient: float | None = None  # a longer one is shortened to this
 
 
 @dataclass(frozen=True)

@@ -108,9 +108,7 @@ class Trainer:
         chosen = order.take(place * size + np.arange(rank, size, self._accelerator.num_processes), mode="wrap")
         random = np.random.default_rng([config.seed, _SAMPLE, self.step, rank])
         torch.manual_seed(random.integers(2**62))
-        return batches.draw_augmented(
-            self._training, chosen, config.preprocessing.points, config.augmentation, config.preprocessing.up, random
-        )
+        return self._task.draw(self._training, chosen, random)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._accelerator.device.type, torch.bfloat16, enabled=self.bfloat16)

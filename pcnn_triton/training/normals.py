@@ -3,43 +3,106 @@
 from types import MappingProxyType
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from pcnn_triton import models
+from pcnn_triton.datasets.shapes import Shapes
+from pcnn_triton.normals.loss import point_losses
+from pcnn_triton.normals.network import PyramidNetwork
+from pcnn_triton.normals.pyramid import CELL, build_pyramid
+from pcnn_triton.normals.spoiling import spoil
+from pcnn_triton.normals.surfaces import SCANNED_KINDS, SIDELESS_KINDS
+from pcnn_triton.training import batches
 from pcnn_triton.training.batches import Batch, map_rows
 from pcnn_triton.training.config import Augmentation, Preset, Schedule
 from pcnn_triton.training.task import Records, Scores, Task, by_name
 
-_AUGMENTATION = Augmentation("any", stretch=1.25, noise=0.015, uneven=4, thinned=0.25, thinning=2)
+_PYRAMID = Preset(
+    "PyramidNetwork",
+    {},
+    Schedule(3, batch_size=4, learning_rate=6e-3, optimiser="muon", weight_decay=0.03, largest_gradient=1.0),
+    Augmentation("any", stretch=1.35, noise=0.02, thinning=24),
+    points=14336,
+    least_steps=1500,
+)
+_PAPER = Preset(
+    "NormalEstimator",
+    {"tolerance": 1e-3},
+    Schedule(10, batch_size=8),
+    Augmentation("any", stretch=1.25, noise=0.015, uneven=4, thinned=0.25, thinning=2),
+    least_steps=2000,
+)
+_FEWEST_POINTS = 256
+_CELL_OCTAVES = (-0.5, 0.25)  # how far the cell size varies in training
 
 
 class Normals(Task):
     name = "normals"
     per_point = "normals"
     curves = ("oriented_error", "angle_error")
-    networks = by_name(models.NormalEstimator)
-    presets = MappingProxyType(
-        {"paper": Preset("NormalEstimator", {"tolerance": 1e-3}, Schedule(10, batch_size=8), _AUGMENTATION, 1024, 2000)}
-    )
+    networks = by_name(PyramidNetwork, models.NormalEstimator)
+    presets = MappingProxyType({"pyramid": _PYRAMID, "paper": _PAPER})
+
+    @property
+    def _is_pyramid(self) -> bool:
+        return self.config.network == _PYRAMID.network
+
+    def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
+        if not self._is_pyramid:
+            return super().draw(shapes, chosen, random)
+        how, (most, up) = self.config.augmentation, (self.config.preprocessing.points, self.config.preprocessing.up)
+        whole = batches.draw(shapes, chosen, len(shapes.points), random)
+        whole = batches.transformed(whole, batches.random_maps(len(chosen), how, up, random))
+        assert whole.normals is not None
+        # One count from each part of the range; a scan keeps the pattern of its rays.
+        counts = most / how.thinning ** ((np.arange(len(chosen)) + random.random(len(chosen))) / len(chosen))
+        counts = np.where(self._is_of(whole, SCANNED_KINDS), most, counts.clip(min(most, _FEWEST_POINTS), None))
+        clean = zip(whole.points.split(list(whole.sizes)), whole.normals.split(list(whole.sizes)), counts, strict=True)
+        spoiled = [spoil(random, points.numpy(), normals.numpy(), int(count), how.noise) for points, normals, count in clean]
+        points, normals = (torch.from_numpy(np.concatenate(column)) for column in zip(*spoiled, strict=True))
+        return Batch(points, tuple(len(part) for part, _ in spoiled), whole.labels, normals=normals)
+
+    def _is_of(self, batch: Batch, kinds: tuple[str, ...]) -> np.ndarray:
+        """Generated shapes have their kind as their class."""
+        return np.isin(batch.labels.cpu(), [label for label, name in enumerate(self.config.classes) if name in kinds])
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
-        return model(*batch.inputs()).float().flatten(0, -2)
+        """Each point's normal, then its loss, which needs more of the network's results than that."""
+        truth = torch.zeros_like(batch.points) if batch.normals is None else batch.normals
+        if not self._is_pyramid:
+            normals = model(*batch.inputs()).float().flatten(0, -2)
+            return torch.cat([normals, 1 - (normals * truth).sum(1, keepdim=True)], 1)
+        cell = CELL * 2 ** float(torch.empty(()).uniform_(*_CELL_OCTAVES)) if model.training else CELL
+        clouds = [part.numpy() for part in batch.points.cpu().double().split(list(batch.sizes))]
+        has_outside = torch.from_numpy(np.repeat(~self._is_of(batch, SIDELESS_KINDS), batch.sizes)).to(truth)
+        with torch.autocast(truth.device.type, enabled=False):
+            view = build_pyramid(clouds, truth.device, cell)
+            estimates = model(view)
+            losses = point_losses(estimates, view.patches.neighbours, truth.T.contiguous(), has_outside)
+        return torch.cat([estimates[-1].oriented, losses[None]]).T
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        assert batch.normals is not None
-        return 1 - (outputs * batch.normals).sum(1).mean()
+        # A large cloud says more than a small one, but not in proportion.
+        weights = outputs.new_tensor(batch.sizes).rsqrt()[batch.owners]
+        return (outputs[:, 3] * weights).sum() / weights.sum()
 
     def answers(self, outputs: Tensor, batch: Batch, maps: Tensor | None) -> Tensor:
-        return nn.functional.normalize(outputs if maps is None else map_rows(outputs, batch.sizes, maps.mT), dim=1)
+        normals = outputs[:, :3]
+        return nn.functional.normalize(normals if maps is None else map_rows(normals, batch.sizes, maps.mT), dim=1)
 
     def records(self, answers: Tensor, batch: Batch) -> Records:
         assert batch.normals is not None
-        cosines = (nn.functional.normalize(answers, dim=1) * batch.normals).sum(1).clamp(-1, 1).split(list(batch.sizes))
-        return {
-            "oriented": np.array([float(1 - shape.mean()) for shape in cosines]),
-            "angle": np.array([float(shape.abs().acos().rad2deg().square().mean().sqrt()) for shape in cosines]),
-        }
+        cosines = (nn.functional.normalize(answers, dim=1) * batch.normals).sum(1).split(list(batch.sizes))
+        oriented, angle = np.array([errors(shape.numpy()) for shape in cosines]).T
+        return {"oriented": oriented, "angle": angle}
 
     def scores(self, records: Records) -> Scores:
-        """`1 - cos`, and the root-mean-square angle in degrees to the nearer of ±normal; both averaged over shapes."""
+        """The `errors`, averaged over shapes."""
         return {"oriented_error": float(records["oriented"].mean()), "angle_error": float(records["angle"].mean())}
+
+
+def errors(cosines: np.ndarray) -> tuple[float, float]:
+    """`1 - cos`, and the root-mean-square angle in degrees to the nearer of ±normal."""
+    cosines = cosines.astype(np.float64).clip(-1, 1)
+    return float(1 - cosines.mean()), float(np.degrees(np.sqrt(np.square(np.arccos(np.abs(cosines))).mean())))

@@ -12,6 +12,7 @@ _LEAST_MUON_SIDE = 16
 class Optimiser:
     def __init__(self, model: nn.Module, schedule: Schedule, steps: int) -> None:
         self._model, self._peak, self._steps = model, schedule.learning_rate, steps
+        self._largest_gradient = schedule.largest_gradient
         parameters = list(model.parameters())
         weights = [parameter for parameter in parameters if parameter.ndim > 1]
         hidden = weights[1:-1] if schedule.optimiser == "muon" else []
@@ -34,6 +35,8 @@ class Optimiser:
         return self._peak * min(rising, falling, 1)
 
     def step(self, step: int) -> None:
+        if self._largest_gradient:
+            nn.utils.clip_grad_norm_(self._model.parameters(), self._largest_gradient)
         for weight, view in self._views.items():
             view.grad = None if weight.grad is None else weight.grad.flatten(0, -2)
         for part in self._parts:

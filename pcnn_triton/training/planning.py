@@ -71,9 +71,10 @@ def split(data: Dataset, path: str, share: float | None) -> tuple[Shapes, Shapes
 
 
 def digest(*splits: Shapes | None) -> str:
+    """Of coordinates in half precision, so that another machine's rounding does not change it."""
     total = hashlib.sha256()
     for shapes in filter(None, splits):
-        for column in (shapes.points, shapes.ptr, shapes.labels, shapes.parts, shapes.normals):
+        for column in (shapes.points.astype(np.float16), shapes.ptr, shapes.labels, shapes.parts):
             total.update(b"" if column is None else np.ascontiguousarray(column).data)
     return total.hexdigest()[:16]
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from pcnn_triton import io, pictures
 from pcnn_triton.errors import InputError
+from pcnn_triton.io.replacing import leftovers
 from pcnn_triton.training.config import Config
 from pcnn_triton.training.task import Task
 from pcnn_triton.training.tasks import TASKS
@@ -29,11 +30,17 @@ class RunFolder:
         self.metrics = self.path / "metrics.csv"
         self.curves = self.path / "curves.png"
         self.confusion = self.path / "confusion.png"
+        # The config is last, so that a deletion which is cut short never leaves weights without it.
+        self._files = self.weights, self.checkpoint, self.metrics, self.curves, self.confusion, self.config
 
     def existing(self) -> list[Path]:
-        """The config is last, so that a deletion which is cut short leaves nothing of an old run to resume."""
-        files = self.checkpoint, self.weights, self.metrics, self.curves, self.confusion, self.config
-        return [file for file in files if file.exists()]
+        return [file for file in self._files if file.exists()]
+
+    def remove_leftovers(self) -> None:
+        """Half-written files from a kill during a save."""
+        for file in self._files:
+            for partial in leftovers(file):
+                partial.unlink()
 
     def write_config(self, config: Config) -> None:
         with io.atomic(self.config) as temporary:

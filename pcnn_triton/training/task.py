@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from pcnn_triton.training.batches import Batch
+from pcnn_triton.datasets.shapes import Shapes
+from pcnn_triton.training.batches import Batch, draw_augmented
 from pcnn_triton.training.config import Config, Preset
 
 Scores = dict[str, Any]
@@ -35,6 +36,11 @@ class Task(ABC):
     def sizes(self) -> tuple[int, ...]:
         """The network's positional arguments."""
         return ()
+
+    def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
+        """A training batch of the chosen shapes."""
+        preprocessing = self.config.preprocessing
+        return draw_augmented(shapes, chosen, preprocessing.points, self.config.augmentation, preprocessing.up, random)
 
     @abstractmethod
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:

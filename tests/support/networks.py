@@ -1,11 +1,12 @@
-"""Small versions of the three networks, and a module that builds its own `Cloud`."""
+"""Small versions of the networks, and a module that builds its own `Cloud`."""
 
 import torch
 
 import pcnn_triton as pcnn
-from pcnn_triton.models import Classifier, NormalEstimator, Segmenter
+from pcnn_triton.models import Classifier, NormalEstimator, PointNet, ResidualClassifier, ResidualSegmenter, Segmenter
 
 MODELS = ("classifier", "segmenter", "normals")
+RESIDUAL_MODELS = ("residual classifier", "residual segmenter")
 
 
 def small_model(name, **options):
@@ -13,6 +14,12 @@ def small_model(name, **options):
         return Classifier(5, levels=(12,), widths=(6, 8), head_widths=(8,), dropout=0, **options)
     if name == "segmenter":
         return Segmenter(4, 3, levels=(0.25, 4), widths=(6, 8), dropout=0, **options)
+    if name == "residual classifier":
+        return ResidualClassifier(5, levels=(12, 0.5), widths=(8, 8), depths=(1, 0), dropout=0, **options)
+    if name == "residual segmenter":
+        return ResidualSegmenter(4, 3, levels=(0.25,), widths=(8,), depths=(0,), dropout=0, **options)
+    if name == "pointnet classifier":
+        return PointNet(5, dropout=0, **options)
     return NormalEstimator(levels=(12,), widths=(6,), **options)
 
 

@@ -1,0 +1,116 @@
+"""`estimate_normals`: its arguments, and the way from arrays or tensors to the estimator and back."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from pcnn_triton import checks
+
+Vector = Sequence[float] | np.ndarray | Tensor
+Progress = Callable[[float], object]
+_AXES = ("x", "y", "z", "-x", "-y", "-z")
+
+
+@overload
+def estimate_normals(
+    points: Tensor,
+    *,
+    viewpoint: Vector | None = None,
+    up: str | Vector | None = None,
+    device: torch.device | str | None = None,
+    progress: Progress | None = None,
+) -> Tensor: ...
+@overload
+def estimate_normals(
+    points: np.ndarray | Sequence[Any],
+    *,
+    viewpoint: Vector | None = None,
+    up: str | Vector | None = None,
+    device: torch.device | str | None = None,
+    progress: Progress | None = None,
+) -> np.ndarray: ...
+def estimate_normals(
+    points: Tensor | np.ndarray | Sequence[Any],
+    *,
+    viewpoint: Vector | None = None,
+    up: str | Vector | None = None,
+    device: torch.device | str | None = None,
+    progress: Progress | None = None,
+) -> Tensor | np.ndarray:
+    """Unit normals that point out of a closed shape, and to one side of an open surface. There is no gradient.
+
+    Args:
+        points: `[N,3]`, or `[B,N,3]` for separate clouds, in any units. A row that is not finite gets NaN.
+        viewpoint: where the scanner stood, `[3]` or one for each point. Every normal then faces it.
+        up: `"z"`, `"-y"` and so on, or a vector. The ground then faces up, and what stands on it follows.
+        device: where the network runs. By default, on a tensor's own CUDA device, or else on the CPU.
+        progress: is called with the fraction that is done.
+
+    Returns:
+        An array for an array and a tensor for a tensor, with the points' shape, device and floating-point type.
+
+    Example:
+        >>> sphere = torch.nn.functional.normalize(torch.randn(500, 3))
+        >>> bool(((estimate_normals(sphere) * sphere).sum(1) > 0.99).all())
+        True
+    """
+    from pcnn_triton.normals import estimator  # scipy is slow to import
+
+    coordinates = _real("points", points)
+    if coordinates.ndim not in (2, 3) or coordinates.shape[-1] != 3:
+        raise ValueError(f"points must have shape [N,3] or [B,N,3], but got {list(coordinates.shape)}")
+    if viewpoint is not None and up is not None:
+        raise ValueError("give either viewpoint or up, not both")
+    upward = None if up is None else _direction(up)
+    eyes = None if viewpoint is None else _viewpoints(viewpoint, coordinates.shape)
+    if device is None:
+        device = points.device if isinstance(points, Tensor) and points.is_cuda else "cpu"
+
+    normals = np.full(coordinates.shape, np.nan, np.float32)
+    clouds = list(np.ndindex(coordinates.shape[:-2]))
+    for done, cloud in enumerate(clouds):
+
+        def report(fraction: float, done: int = done) -> None:
+            if progress:
+                progress((done + fraction) / len(clouds))
+
+        rows = (*cloud, np.isfinite(coordinates[cloud]).all(1))
+        seen_from = None if eyes is None else eyes[rows]
+        normals[rows] = estimator.estimate(coordinates[rows], seen_from, upward, torch.device(device), report)
+
+    if isinstance(points, Tensor):
+        return torch.from_numpy(normals).to(points.device, points.dtype if points.is_floating_point() else None)
+    return normals.astype(points.dtype if isinstance(points, np.ndarray) and points.dtype.kind == "f" else float)
+
+
+def _real(name: str, values: ArrayLike | Tensor) -> np.ndarray:
+    if isinstance(values, Tensor):
+        values = values.detach().cpu()
+        values = values.double() if values.is_floating_point() else values
+    array = np.asarray(values)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be an array or tensor of real numbers, but got {checks.describe(values)} of {array.dtype}")
+    return array.astype(np.float64, copy=False)
+
+
+def _direction(up: str | Vector) -> np.ndarray:
+    if isinstance(up, str):
+        checks.choice("up", up, _AXES)
+        return np.concatenate([np.eye(3), -np.eye(3)])[_AXES.index(up)]
+    vector = _real("up", up)
+    if vector.shape != (3,) or not 0 < np.linalg.norm(vector) < np.inf:
+        raise ValueError(f"up must name an axis or be three finite numbers that are not all 0, but got {up}")
+    return vector / np.linalg.norm(vector)
+
+
+def _viewpoints(viewpoint: Vector, shape: tuple[int, ...]) -> np.ndarray:
+    eyes = _real("viewpoint", viewpoint)
+    if eyes.shape not in ((3,), shape):
+        raise ValueError(f"viewpoint must have shape [3] or {list(shape)}, but got {list(eyes.shape)}")
+    if not np.isfinite(eyes).all():
+        raise ValueError("viewpoint must be finite")
+    return np.broadcast_to(eyes, shape)

@@ -1,0 +1,68 @@
+"""From finite points to oriented normals: run the network piece by piece, then settle the signs."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from pcnn_triton.normals import weights
+from pcnn_triton.normals.distinct import distinct_points
+from pcnn_triton.normals.pieces import pieces
+from pcnn_triton.normals.pyramid import build_pyramid
+from pcnn_triton.normals.refine import LINKS
+from pcnn_triton.normals.signs import consistent_signs
+
+_NETWORK_SHARE = 0.9  # of the time
+
+
+def estimate(
+    points: np.ndarray,
+    viewpoints: np.ndarray | None,
+    up: np.ndarray | None,
+    device: torch.device,
+    report: Callable[[float], None],
+) -> np.ndarray:
+    """`[N,3]` float32 normals for `[N,3]` finite float64 points."""
+    distinct, places = distinct_points(points)
+    normals, outward, links = _predict(distinct, device, report)
+    if viewpoints is not None:
+        normals = normals[places]
+        normals[np.einsum("ij,ij->i", normals, viewpoints - points) < 0] *= -1
+    else:
+        wishes = outward if up is None else _upward_wishes(distinct, normals, outward, up)
+        normals *= consistent_signs(links, wishes)[:, None]
+        normals = normals[places]
+    report(1.0)
+    return normals
+
+
+def _predict(
+    points: np.ndarray, device: torch.device, report: Callable[[float], None]
+) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
+    """Normals with either sign, the log-odds that each points out, and those that two point to the same side."""
+    count, done, network = len(points), 0, weights.shipped_network(device)
+    normals, outward = np.empty((count, 3), np.float32), np.empty(count, np.float32)
+    neighbours, odds = np.empty((count, LINKS), np.int32), np.empty((count, LINKS), np.float32)
+    for inside, around in pieces(points):
+        seen, size = np.concatenate([inside, around]), len(inside)
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            view = build_pyramid([points[seen]], device)
+            best = network(view)[-1]
+        assert best.links is not None
+        results = (best.normals, best.outward[None], best.links, view.patches.neighbours[:LINKS])
+        normals[inside], outward[inside, None], odds[inside], nearest = (part[:, :size].T.cpu().numpy() for part in results)
+        neighbours[inside] = seen[nearest]
+        done += size
+        report(_NETWORK_SHARE * done / count)
+    for rank in range(LINKS):
+        odds[:, rank] *= np.sign(np.einsum("ij,ij->i", normals, normals[neighbours[:, rank]]))
+    starts = np.arange(0, odds.size + 1, LINKS, dtype=sparse.get_index_dtype(maxval=2 * odds.size))
+    return normals, outward, sparse.csr_array((odds.ravel(), neighbours.ravel(), starts), shape=(count, count))
+
+
+def _upward_wishes(points: np.ndarray, normals: np.ndarray, outward: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """Low points count more, so that a floor outvotes its ceiling. The network decides for walls and closed shapes."""
+    heights = points @ up
+    lowness = np.where(heights < np.median(heights), 1.25, 0.75)
+    return 4 * lowness * (normals @ up) + np.tanh(outward / 2)

@@ -1,0 +1,58 @@
+"""Plane fits without an eigensolver. Axes come first, as in `[3,N]` and `[3,3,N]`, so that loops run along N."""
+
+import torch
+from torch import Tensor
+
+_ROUNDING = 1e-5  # of a covariance's trace
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(0)
+
+
+def outer(vectors: Tensor) -> Tensor:
+    return vectors[:, None] * vectors[None]
+
+
+def unit(vectors: Tensor) -> Tensor:
+    return vectors * dot(vectors, vectors).rsqrt()
+
+
+def trace(matrices: Tensor) -> Tensor:
+    return matrices[0, 0] + matrices[1, 1] + matrices[2, 2]
+
+
+def _sharpened(matrices: Tensor) -> Tensor:
+    """The square, scaled to trace 1. The offset keeps repeated squaring out of slow denormals."""
+    square = dot(matrices[:, :, None], matrices[:, None]) + 1e-18
+    return square / trace(square)
+
+
+def main_axis(matrices: Tensor) -> Tensor:
+    """The leading unit eigenvector of positive semi-definite matrices, with either sign."""
+    for _ in range(5):
+        matrices = _sharpened(matrices)
+    x, y, z = matrices[0, 0], matrices[1, 1], matrices[2, 2]
+    return unit(matrices[0].where((x >= y) & (x >= z), matrices[1].where(y >= z, matrices[2])))
+
+
+def fit_plane(covariance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The plane's normal; `n nᵀ`, spread over every direction that fits nearly as well; and `[4,N]` shape measures."""
+    identity = torch.eye(3, dtype=covariance.dtype, device=covariance.device)[:, :, None]
+    scaled = (covariance / trace(covariance).clamp_min(1e-20) + _ROUNDING * identity).float()
+    once, twice = scaled.roll(1, 0), scaled.roll(2, 0)
+    adjugate = once.roll(1, 1) * twice.roll(2, 1) - once.roll(2, 1) * twice.roll(1, 1)
+    breadth = trace(adjugate).clamp_min(_ROUNDING**2)
+    projector = _sharpened(adjugate / breadth)
+    normal = main_axis(projector)
+    thickness = dot(dot(scaled, normal[:, None]), normal).clamp(_ROUNDING, 1)
+    certainty = projector.square().sum((0, 1))
+    return normal, projector, torch.stack([3 * thickness.sqrt(), thickness.log() / 4 + 1, 2 * breadth.sqrt(), certainty])
+
+
+def tangents(normals: Tensor) -> tuple[Tensor, Tensor]:
+    """Two unit vectors at right angles to each normal and to each other."""
+    x, y, z = normals
+    zero = torch.zeros_like(x)
+    first = unit(torch.stack([-y, x, zero]).where(z.abs() < 0.7, torch.stack([zero, -z, y])))
+    return first, torch.linalg.cross(normals, first, dim=0)

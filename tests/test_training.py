@@ -1,0 +1,113 @@
+"""Batches, splits and scores."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+from pcnn_triton import prediction
+from pcnn_triton.datasets import Dataset, Shapes
+from pcnn_triton.training import batches, planning
+from pcnn_triton.training.config import Augmentation, Config
+from pcnn_triton.training.segment import mean_iou
+from pcnn_triton.training.tasks import TASKS
+
+
+def spheres(sizes, labels=None):
+    """Each point's part is its row, and its normal is itself."""
+    points = torch.nn.functional.normalize(torch.randn(sum(sizes), 3)).numpy()
+    labels = np.arange(len(sizes)) % 2 if labels is None else np.array(labels)
+    return Shapes(points, np.cumsum([0, *sizes]), labels, np.arange(len(points)), points)
+
+
+def planned(task, shapes, up=None, **choices):
+    data = Dataset("test", ("a", "b"), shapes, up=up)
+    return planning.plan(TASKS[task], data, "data", shapes, None, planning.Choices(**choices))
+
+
+def test_a_draw_takes_distinct_points_of_the_right_shapes_with_their_columns():
+    shapes = spheres([5, 40, 20])
+    batch = batches.draw(shapes, np.array([1, 0, 2]), np.array([30, 30, 8]), np.random.default_rng(0), 5.0)
+    assert batch.sizes == (30, 5, 8) and len(batch.parts.unique()) == 43
+    assert (np.searchsorted(shapes.ptr, batch.parts, "right") - 1).tolist() == [1] * 30 + [0] * 5 + [2] * 8
+    np.testing.assert_array_equal(batch.points, shapes.points[batch.parts])
+    np.testing.assert_array_equal(batch.normals, batch.points)
+
+
+@pytest.mark.parametrize("ratio", [1, 20])
+def test_an_uneven_draw_has_the_stated_ratio(ratio):
+    line = np.zeros((400_000, 3), np.float32)
+    line[:, 0] = np.linspace(-1, 1, len(line))
+    shapes = Shapes(line, np.array([0, len(line)]), np.zeros(1, int))
+    along = batches.draw(shapes, np.array([0]), 10_000, np.random.default_rng(0), ratio).points[:, 0]
+    counts = sorted([(along < 0).sum(), (along > 0).sum()])
+    assert counts[1] / counts[0] == pytest.approx(ratio**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("turn", batches.TURNS)
+def test_augmented_normals_stay_outward_and_up_stays_up(turn):
+    maps = batches.random_maps(64, Augmentation(turn, stretch=1.5), "y", np.random.default_rng(0))
+    shapes = spheres([10] * 64)
+    batch = batches.transformed(batches.draw(shapes, np.arange(64), 10, np.random.default_rng(0)), maps)
+    tangents = torch.linalg.cross(torch.from_numpy(shapes.points), torch.randn(640, 3))
+    assert (batches.map_rows(tangents, batch.sizes, maps) * batch.normals).sum(1).abs().max() < 1e-5
+    assert (batch.points * batch.normals).sum(1).min() > 0
+    assert (maps[:, 1, [0, 2]] == 0).all() == (turn != "any")
+    assert (maps.det() < 0).any() == (turn in ("mirror", "quarter"))
+
+
+def test_every_batch_has_the_same_mix_of_counts():
+    counts = batches.training_counts(6, 1024, Augmentation(thinned=0.5, thinning=8))
+    assert counts.tolist() == [1024, 1024, 1024, 512, 256, 128]
+    assert batches.training_counts(2, 20, Augmentation(thinned=1, thinning=8)).tolist() == [20, 20]
+
+
+def test_validation_is_a_share_of_each_class_and_apart_from_training():
+    shapes = spheres([1] * 43, [0] * 30 + [1] * 12 + [2])
+    training, validation = planning.split(Dataset("test", ("a", "b", "c"), shapes), "data", None)
+    assert np.bincount(validation.labels).tolist() == [3, 2]
+    assert sorted([*training.parts, *validation.parts]) == list(range(43))
+
+
+def test_users_shapes_are_mirrored_only_if_they_ask():
+    shapes = spheres([20] * 4)
+    assert planned("classify", shapes).augmentation.turn == "none"
+    assert planned("classify", shapes, up="y").augmentation.turn == "quarter"
+
+
+@pytest.mark.parametrize(("task", "preset"), [(name, preset) for name in TASKS for preset in TASKS[name].presets])
+def test_each_preset_survives_its_config_and_has_gradients_for_every_weight(task, preset):
+    shapes = spheres([40, 33, 40])
+    shapes = dataclasses.replace(shapes, parts=shapes.parts % 3 if task == "segment" else None)
+    config = planned(task, shapes, preset=preset)
+    stored = Config.from_json(config.to_json())
+    assert stored.to_json() == config.to_json()
+    kind = TASKS[task](stored)
+    model, batch = kind.build(), batches.draw(shapes, np.arange(3), 64, np.random.default_rng(0))
+    kind.loss(kind.outputs(model, batch), batch).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_iou_follows_the_benchmark():
+    found, truth = np.array([4, 4, 5, 5]), np.array([4, 5, 5, 5])
+    assert mean_iou(found, truth, (4, 5, 6)) == pytest.approx((1 / 2 + 2 / 3 + 1) / 3)
+    assert mean_iou(found, np.array([4, 4, 9, 9]), (4, 5)) == pytest.approx(1 / 3)
+
+
+def test_a_segmenter_answers_only_with_its_shapes_parts():
+    shapes = dataclasses.replace(spheres([30, 30]), parts=np.repeat([2, 5, 11, 12], 15))
+    task = TASKS["segment"](planned("segment", shapes))
+    batch = batches.draw(shapes, np.arange(2), 30, np.random.default_rng(0))
+    outputs = task.outputs(task.build(), batch)
+    assert task.ids.tolist() == [2, 5, 11, 12]
+    assert outputs.isfinite().tolist() == [[True, True, False, False]] * 30 + [[False, False, True, True]] * 30
+    assert task.loss(outputs, batch._replace(parts=batch.parts.flip(0) + 1)).isfinite()
+
+
+def test_turns_between_axes_are_rotations_that_take_one_to_the_other():
+    vectors = dict(zip(prediction.AXES, [*np.eye(3), *-np.eye(3)], strict=True))
+    for start in vectors:
+        for end in vectors:
+            turn = prediction.turn_between(start, end)
+            assert (vectors[start] @ turn == vectors[end]).all() and np.linalg.det(turn) == pytest.approx(1)
