@@ -15,9 +15,9 @@ from torch import Tensor
 
 from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.errors import InputError, require
-from pcnn_triton.restriction import CPU_HAS_BFLOAT16
 from pcnn_triton.training import batches, evaluation
 from pcnn_triton.training.optimiser import Optimiser
+from pcnn_triton.training.precision import is_bfloat16_faster
 from pcnn_triton.training.run_folder import Checkpoint, RunFolder
 from pcnn_triton.training.task import Task
 
@@ -29,10 +29,6 @@ _ORDER, _SAMPLE = range(2)  # separate streams of random numbers
 def start_accelerator(cpu: bool = False) -> Any:
     """Joins the other processes, if a launcher started several."""
     return require("accelerate").Accelerator(cpu=cpu or not torch.cuda.is_available(), mixed_precision="no")
-
-
-def is_bfloat16_faster(device: torch.device) -> bool:
-    return torch.cuda.is_bf16_supported(including_emulation=False) if device.type == "cuda" else CPU_HAS_BFLOAT16
 
 
 def steps_per_epoch(shapes: int, batch_size: int) -> int:

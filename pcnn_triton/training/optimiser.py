@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from pcnn_triton.training.config import Schedule
+from pcnn_triton.training.muon import Muon
 
 _WARM_UP = 0.05  # of the steps
 _LEAST_MUON_SIDE = 16
@@ -17,18 +18,15 @@ class Optimiser:
         weights = [parameter for parameter in parameters if parameter.ndim > 1]
         hidden = weights[1:-1] if schedule.optimiser == "muon" else []
         hidden = [weight for weight in hidden if min(weight.flatten(0, -2).shape) >= _LEAST_MUON_SIDE]
-        # Muon takes only matrices, so it gets a convolution's weight as an [L·C_in, C_out] view.
-        self._views = {weight: nn.Parameter(weight.detach().flatten(0, -2)) for weight in hidden}
         groups: list[dict] = [
-            {"params": [weight for weight in weights if weight not in self._views]},
+            {"params": [weight for weight in weights if weight not in set(hidden)]},
             {"params": [parameter for parameter in parameters if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
         self._parts: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(groups, weight_decay=schedule.weight_decay, fused=True)
         ]
         if hidden:
-            options = {"weight_decay": schedule.weight_decay, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
-            self._parts.append(torch.optim.Muon(list(self._views.values()), **options))  # type: ignore[arg-type]
+            self._parts.append(Muon(hidden, schedule.weight_decay))
 
     def rate(self, step: int) -> float:
         rising, falling = (step + 1) / (_WARM_UP * self._steps), (self._steps - step) / ((1 - _WARM_UP) * self._steps)
@@ -37,8 +35,6 @@ class Optimiser:
     def step(self, step: int) -> None:
         if self._largest_gradient:
             nn.utils.clip_grad_norm_(self._model.parameters(), self._largest_gradient)
-        for weight, view in self._views.items():
-            view.grad = None if weight.grad is None else weight.grad.flatten(0, -2)
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = self.rate(step)
