@@ -93,7 +93,9 @@ def _real(name: str, values: ArrayLike | Tensor) -> np.ndarray:
         values = values.double() if values.is_floating_point() else values
     array = np.asarray(values)
     if array.dtype.kind not in "fiu":
-        raise TypeError(f"{name} must be an array or tensor of real numbers, but got {checks.describe(values)} of {array.dtype}")
+        raise TypeError(
+            f"{name} must be an array or tensor of real numbers, but got {checks.describe(values)} of {array.dtype}"
+        )
     return array.astype(np.float64, copy=False)
 
 

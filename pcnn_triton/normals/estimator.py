@@ -51,7 +51,9 @@ def _predict(
             best = network(view)[-1]
         assert best.links is not None
         results = (best.normals, best.outward[None], best.links, view.patches.neighbours[:LINKS])
-        normals[inside], outward[inside, None], odds[inside], nearest = (part[:, :size].T.cpu().numpy() for part in results)
+        normals[inside], outward[inside, None], odds[inside], nearest = (
+            part[:, :size].T.cpu().numpy() for part in results
+        )
         neighbours[inside] = seen[nearest]
         done += size
         report(_NETWORK_SHARE * done / count)

@@ -80,7 +80,9 @@ class Readout(nn.Module):
         agreements = [(a * b).sum((0, 1))[None] for a, b in ((wide, inner), (wide, whole), (inner, whole))]
         products = [dot(guesses, guesses[:, :1]), dot(guesses, hints), dot(guesses, hints[:, 2:3])]
         own = [view.patches.scalars[:, readers], view.fineness[None, readers]]
-        hidden = nn.functional.silu(self.hidden(torch.cat([*(part.T for part in scalars), *own, *agreements, *products])))
+        hidden = nn.functional.silu(
+            self.hidden(torch.cat([*(part.T for part in scalars), *own, *agreements, *products]))
+        )
         mixture, for_axis, for_side = self.shares(hidden).split([3, _GUESSES, _GUESSES + patches.VECTORS])
         blend = dot(mixture.softmax(0)[:, None, None], torch.stack([wide, inner, whole]))
         normals = main_axis(blend + outer((guesses * for_axis).sum(1)))

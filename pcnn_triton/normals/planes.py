@@ -47,7 +47,11 @@ def fit_plane(covariance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     normal = main_axis(projector)
     thickness = dot(dot(scaled, normal[:, None]), normal).clamp(_ROUNDING, 1)
     certainty = projector.square().sum((0, 1))
-    return normal, projector, torch.stack([3 * thickness.sqrt(), thickness.log() / 4 + 1, 2 * breadth.sqrt(), certainty])
+    return (
+        normal,
+        projector,
+        torch.stack([3 * thickness.sqrt(), thickness.log() / 4 + 1, 2 * breadth.sqrt(), certainty]),
+    )
 
 
 def tangents(normals: Tensor) -> tuple[Tensor, Tensor]:

@@ -58,7 +58,10 @@ def build_pyramid(clouds: Sequence[np.ndarray], device: torch.device, cell: floa
     """For `[N,3]` float64 clouds in any units."""
     patches = find_patches(clouds)
     sizes = [len(points) for points in clouds]
-    placed = [_placed(points, spacing.numpy(), cell) for points, spacing in zip(clouds, patches.spacing.split(sizes), strict=True)]
+    placed = [
+        _placed(points, spacing.numpy(), cell)
+        for points, spacing in zip(clouds, patches.spacing.split(sizes), strict=True)
+    ]
     positions, octaves, tops = (np.concatenate(column) for column in zip(*placed, strict=True))
     owners = np.repeat(np.arange(len(clouds)), sizes)
     reads_at = np.clip(np.trunc(octaves), _FINEST, tops).astype(np.int64)
@@ -71,7 +74,9 @@ def build_pyramid(clouds: Sequence[np.ndarray], device: torch.device, cell: floa
         joiners, readers = np.flatnonzero(joins_at == number), np.flatnonzero(reads_at == number)
         cells, homes = _merged(cells, top_of_cloud >= number, positions[joiners] / 2.0**number, owners[joiners])
         inputs = segment_sum(described[joiners], homes, len(cells.keys))
-        reader_cloud = _cloud(torch.from_numpy(positions[readers] / 2.0**number).to(device), owners[readers], len(sizes))
+        reader_cloud = _cloud(
+            torch.from_numpy(positions[readers] / 2.0**number).to(device), owners[readers], len(sizes)
+        )
         levels.append(_level(cells, inputs.to(device), torch.from_numpy(readers).to(device), reader_cloud))
     fineness = torch.from_numpy(np.clip(octaves - reads_at, -2, 2) - np.log2(cell / CELL)).float()
     return Pyramid(patches.to(device), levels, fineness.to(device))
@@ -107,7 +112,9 @@ def _with_margin(reads_at: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
 def _merged(finer: _Cells, goes_on: np.ndarray, positions: np.ndarray, owners: np.ndarray) -> tuple[_Cells, Tensor]:
     """The next level's cells, from those of the clouds that go on and from new points; and each new point's cell."""
     kept = goes_on[finer.keys[:, 0]]
-    keys = np.concatenate([finer.keys[kept] >> [0, 1, 1, 1], np.column_stack([owners, np.floor(positions).astype(np.int64)])])
+    keys = np.concatenate(
+        [finer.keys[kept] >> [0, 1, 1, 1], np.column_stack([owners, np.floor(positions).astype(np.int64)])]
+    )
     x = torch.from_numpy(positions)
     fresh = torch.cat([torch.ones_like(x[:, :1]), x, (x[:, :, None] * x[:, None]).flatten(1)], 1)
     halved = finer.moments[kept] * x.new_tensor([1] + [1 / 2] * 3 + [1 / 4] * 9)

@@ -55,7 +55,9 @@ class Refinement(nn.Module):
         ]
         return Estimate(*(torch.cat(column, -1) for column in zip(*parts, strict=True)))
 
-    def _refine(self, own: Tensor, outward: Tensor, state: Tensor, offsets: Tensor, others: Tensor) -> tuple[Tensor, ...]:
+    def _refine(
+        self, own: Tensor, outward: Tensor, state: Tensor, offsets: Tensor, others: Tensor
+    ) -> tuple[Tensor, ...]:
         normal = own[:3]
         frame = (*tangents(normal), normal)
         x, y, height = (dot(offsets, axis[:, None]) for axis in frame)

@@ -12,9 +12,9 @@ from pcnn_triton.normals import weights
 from pcnn_triton.normals.surfaces import random_surface
 from pcnn_triton.training.run_folder import RunFolder
 
-SHAPES = 3000
+SHAPES = 2000
 POINTS = 16384
-EPOCHS = 10
+EPOCHS = 5
 
 
 def write_shapes(folder: Path, count: int) -> None:

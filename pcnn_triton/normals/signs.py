@@ -45,7 +45,9 @@ def _join(links: sparse.csr_array, convictions: np.ndarray) -> sparse.csr_array 
     convictions = convictions.astype(np.float32)
     own, other = convictions[rows], convictions[columns]
     # Regions that are both sure of their side are not turned by a weaker link between them.
-    strengths = np.abs(links.data) + _CONVICTION * np.minimum(np.abs(own), np.abs(other)) * np.sign(links.data * own * other)
+    strengths = np.abs(links.data) + _CONVICTION * np.minimum(np.abs(own), np.abs(other)) * np.sign(
+        links.data * own * other
+    )
     strongest = np.zeros(count, strengths.dtype)
     np.maximum.at(strongest, rows, strengths)
     best = np.flatnonzero((strengths == strongest[rows]) & (strengths > 0))

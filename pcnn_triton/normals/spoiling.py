@@ -6,7 +6,9 @@ from numpy.random import Generator
 from pcnn_triton.normals.solids import direction, log_uniform
 
 
-def spoil(rng: Generator, points: np.ndarray, normals: np.ndarray, count: int, noise: float) -> tuple[np.ndarray, np.ndarray]:
+def spoil(
+    rng: Generator, points: np.ndarray, normals: np.ndarray, count: int, noise: float
+) -> tuple[np.ndarray, np.ndarray]:
     """At most `count` points of a shape of radius 1, and their normals, which are zero for stray points."""
     chosen = _choose(rng, points, count)
     points, normals = points[chosen].astype(np.float64), normals[chosen]

@@ -59,7 +59,9 @@ class Normals(Task):
         counts = most / how.thinning ** ((np.arange(len(chosen)) + random.random(len(chosen))) / len(chosen))
         counts = np.where(self._is_of(whole, SCANNED_KINDS), most, counts.clip(min(most, _FEWEST_POINTS), None))
         clean = zip(whole.points.split(list(whole.sizes)), whole.normals.split(list(whole.sizes)), counts, strict=True)
-        spoiled = [spoil(random, points.numpy(), normals.numpy(), int(count), how.noise) for points, normals, count in clean]
+        spoiled = [
+            spoil(random, points.numpy(), normals.numpy(), int(count), how.noise) for points, normals, count in clean
+        ]
         points, normals = (torch.from_numpy(np.concatenate(column)) for column in zip(*spoiled, strict=True))
         return Batch(points, tuple(len(part) for part, _ in spoiled), whole.labels, normals=normals)
 

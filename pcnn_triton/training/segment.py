@@ -13,7 +13,13 @@ from pcnn_triton.training.config import Augmentation, Preset, Schedule
 from pcnn_triton.training.task import Records, Scores, Task, by_name
 
 _AUGMENTATION = Augmentation("mirror", stretch=1.25, noise=0.01, uneven=4, thinned=0.25, thinning=2)
-_RESIDUAL = {"levels": [256, 64, 16], "widths": [64, 128, 128], "depths": [1, 1, 1], "resolution": 1024, "tolerance": 1e-2}
+_RESIDUAL = {
+    "levels": [256, 64, 16],
+    "widths": [64, 128, 128],
+    "depths": [1, 1, 1],
+    "resolution": 1024,
+    "tolerance": 1e-2,
+}
 
 
 class Segment(Task):
