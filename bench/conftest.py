@@ -47,7 +47,7 @@ def pytest_benchmark_update_machine_info(config, machine_info):
         "versions": {"python": machine_info["python_version"]}
         | {
             name: version(name)
-            for name in ("torch", "triton", "numpy", "scipy", "pykeops", "fpsample")
+            for name in ("torch", "triton", "numpy", "scipy", "pykeops", "fpsample", "open3d")
             if version(name)
         },
     }

@@ -1,4 +1,4 @@
-"""Keep a benchmark run in bench/results, and rewrite the tables and plot of docs/performance.md from there.
+"""Keep a benchmark run in bench/results, and rewrite the docs' tables and plot from there.
 
 python -m bench.report [PYTEST_BENCHMARK_JSON]
 """
@@ -13,15 +13,22 @@ from matplotlib.figure import Figure
 
 RESULTS = Path(__file__).parent / "results"
 DOCS = Path(__file__).parents[1] / "docs"
-COMPARED = {
-    "layers": "One layer, forward and backward",
-    "layers, TF32": "The same with TF32",
-    "drawn": "The same at sizes drawn at random",
-    "forward": "One layer, forward",
-    "classifier": "A training step of the classifier",
-    "farthest points": "Farthest points, a quarter of each cloud",
+# Each group of tables has its own results file, which a run replaces only if it measured some of that group.
+GROUPS = {
+    "layers": {
+        "layers": "One layer, forward and backward",
+        "layers, TF32": "The same with TF32",
+        "drawn": "The same at sizes drawn at random",
+        "forward": "One layer, forward",
+        "classifier": "A training step of the classifier",
+        "farthest points": "Farthest points, a quarter of each cloud",
+        "networks": "The networks",
+        "operators": "Each operator at 32 channels",
+    },
+    "files": {"reading": "Reading a file", "writing": "Writing a file", "data sets": "Loading a data set"},
+    "training": {"steps": "A training step", "predicting": "Predicting from Python", "commands": "Whole commands"},
+    "normals": {"normals": None},
 }
-ALONE = {"networks": "The networks", "operators": "Each operator at 32 channels"}
 
 
 def keep(path):
@@ -33,9 +40,10 @@ def keep(path):
         | {"rounds": entry["stats"]["rounds"]}
         for entry in run["benchmarks"]
     ]
-    lines = ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
-    text = f'{{"machine": {json.dumps(machine)},\n"milliseconds": [\n{lines}\n]}}\n'
-    (RESULTS / f"{machine['device']}.json").write_text(text, encoding="utf-8")
+    for group, tables in GROUPS.items():
+        if lines := ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows if row["table"] in tables):
+            text = f'{{"machine": {json.dumps(machine)},\n"milliseconds": [\n{lines}\n]}}\n'
+            (RESULTS / f"{group}_{machine['device']}.json").write_text(text, encoding="utf-8")
 
 
 def markdown(header, rows):
@@ -73,10 +81,10 @@ def speed_up(row):
     return min(entry["median"] for column, entry in row.items() if is_peer(column)) / row["ours"]["median"]
 
 
-def timing_table(rows, compare):
+def timing_table(rows):
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     lines = [[name, *(cell(row.get(column)) for column in columns)] for name, row in rows.items()]
-    if not (compare and all("ours" in row and any(map(is_peer, row)) for row in rows.values())):
+    if not all("ours" in row and any(map(is_peer, row)) for row in rows.values()):
         return markdown(["", *columns], lines)
     lines = [[*line, f"**{speed_up(row):.2f}×**"] for line, row in zip(lines, rows.values(), strict=True)]
 
@@ -114,8 +122,8 @@ def plot(rows, machine):
     figure.savefig(DOCS / "images" / f"layers_{machine['device']}.png", dpi=100)
 
 
-def measured(device):
-    path = RESULTS / f"{device}.json"
+def measured(group, device):
+    path = RESULTS / f"{group}_{device}.json"
     if not path.exists():
         return "Nothing has been measured on this kind of device."
     results = json.loads(path.read_text(encoding="utf-8"))
@@ -123,15 +131,15 @@ def measured(device):
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     parts = [
         f"Measured on {machine['date']} on {machine['hardware']}, with {versions}. "
-        f"Clouds of up to 1,024 points are {machine['shapes']}. "
         "Cells are milliseconds, with peak megabytes in brackets."
     ]
     if layers := grouped(results, "layers"):
         plot(layers, machine)
+        parts[0] += f" Clouds of up to 1,024 points are {machine['shapes']}."
         parts.append(f"![Times for one layer](images/layers_{device}.png)")
-    for table, title in (COMPARED | ALONE).items():
+    for table, title in GROUPS[group].items():
         if rows := grouped(results, table):
-            parts += [f"### {title}", timing_table(rows, table in COMPARED)]
+            parts += [f"### {title}", timing_table(rows)] if title else [timing_table(rows)]
     return "\n\n".join(parts)
 
 
@@ -189,16 +197,18 @@ def counted():
     )
 
 
+def section(name):
+    return counted() if name == "counts" else measured(*name.split())
+
+
 if __name__ == "__main__":
     for argument in sys.argv[1:]:
         keep(argument)
-    page = DOCS / "performance.md"
-    text = page.read_text(encoding="utf-8")
-    for name, body in {"cpu": measured("cpu"), "cuda": measured("cuda"), "counts": counted()}.items():
+    for page in (DOCS / "performance.md", DOCS / "results.md"):
         text = re.sub(
-            f"(<!-- {name} -->\n).*?(<!-- end -->)",
-            lambda found, body=body: f"{found[1]}{body}\n{found[2]}",
-            text,
+            "<!-- ([a-z ]+) -->\n.*?<!-- end -->",
+            lambda found: f"<!-- {found[1]} -->\n{section(found[1])}\n<!-- end -->",
+            page.read_text(encoding="utf-8"),
             flags=re.S,
         )
-    page.write_text(text, encoding="utf-8")
+        page.write_text(text, encoding="utf-8")

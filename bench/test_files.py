@@ -137,7 +137,7 @@ def test_read(measure, sample, name, size, who):
     need_formats()
     path, peer = sample(name, size), READ_PEERS[name]
     function = io.read if who == "ours" else peer_reader(peer, path)
-    measure("reading", f"{name}, {size}", who if who == "ours" else peer, function, [str(path)])
+    measure("reading", f"{name}, {size}", who, function, [str(path)])
 
 
 @pytest.mark.parametrize("who", ["ours", "peer"])
@@ -149,7 +149,7 @@ def test_write(measure, tmp_path, name, size, who):
     file, peer = surface(SIZES[size], "mesh" in name), WRITE_PEERS[name]
     file = io.PointFile(file.points.astype(np.float32).astype(np.float64)) if name.endswith(".pcd") else file
     function = (lambda path: io.write(path, file)) if who == "ours" else peer_writer(peer, file)
-    measure("writing", f"{name}, {size}", who if who == "ours" else peer, function, [str(tmp_path / name)])
+    measure("writing", f"{name}, {size}", who, function, [str(tmp_path / name)])
 
 
 @pytest.fixture(scope="module")

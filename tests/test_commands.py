@@ -17,7 +17,6 @@ from tests.support.folders import CLASSES, ball, pcnn, write_balls, write_classe
 from tests.support.subprocesses import run_python
 
 pytest.importorskip("accelerate")
-pytest.importorskip("plyfile")
 
 
 @pytest.fixture(scope="module")

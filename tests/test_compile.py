@@ -1,6 +1,7 @@
 """torch.compile, torch.export and opcheck."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -9,9 +10,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pcnn_triton as pcnn
 from tests.support.compare import error, shapes
-from tests.support.networks import MODELS, Layers, network
+from tests.support.networks import MODELS, RESIDUAL_MODELS, Layers, network
 
-each_network = pytest.mark.parametrize("name", ["layers", *MODELS])
+each_network_and_layout = pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        *itertools.product(["layers", *MODELS], ["dense", "packed"]),
+        *zip(RESIDUAL_MODELS, ["packed", "dense"], strict=True),
+    ],
+)
 each_layout = pytest.mark.parametrize("layout", ["dense", "packed"])
 
 
@@ -33,8 +40,7 @@ def step(model, forward, points, options):
     return out, torch.cat([tensor.flatten() for tensor in (*gradients, *model.buffers())])
 
 
-@each_network
-@each_layout
+@each_network_and_layout
 def test_twelve_point_counts_train_in_one_graph(name, layout):
     model = network(name)
     twin = copy.deepcopy(model)
@@ -89,8 +95,7 @@ def test_compiled_code_asks_for_the_batch_size():
         compiled(torch.rand(4, 3), torch.tensor([0, 0, 1, 1]))
 
 
-@each_network
-@each_layout
+@each_network_and_layout
 def test_export_for_any_point_count(name, layout, tmp_path):
     model, (points, options) = network(name).eval(), batch(layout, 60)
     sizes = {"points": {points.ndim - 2: torch.export.Dim.DYNAMIC}, **dict.fromkeys(options)}

@@ -89,3 +89,10 @@ def test_the_last_row_of_a_buffer_past_int32():
     out = pcnn.conv(features, pcnn.Cloud(points, count**-0.5), weight)
     rows = torch.tensor([0, count - 1], device="cuda")
     assert error(out[rows], conv_rows_in_float64(features, points, count**-0.5, weight, rows)) < 1e-5
+
+
+@gpu
+def test_estimated_normals_are_the_cpu_s():
+    points = shapes(1, 5000)[0]
+    found = pcnn.estimate_normals(points.cuda())
+    assert found.is_cuda and (found.cpu() * pcnn.estimate_normals(points)).sum(1).mean() > 0.999

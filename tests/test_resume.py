@@ -107,7 +107,7 @@ def test_format_1_runs_still_predict_and_resume(task, tmp_path):
     """Written by the first release of the format, with tiny networks, and stopped early. Never regenerate them."""
     stored = shutil.copytree(ROOT / "tests" / "runs" / "format1", tmp_path / "stored")
     expected = json.loads((stored / "expected.json").read_text())[task]
-    found = pcnn_triton.Predictor(stored / task, "cpu")(expected["points"])
+    found = pcnn_triton.Predictor(stored / task, "cpu")(expected["points"], category=expected.get("category"))
     if task == "classify":
         assert found.probabilities == pytest.approx(expected["probabilities"], abs=1e-4)
     else:

@@ -74,6 +74,7 @@ def test_pytorch_geometric_example():
         "extension",
         "grid",
         "nn",
+        "normals.entry",
         "pooling",
         "restriction",
         "spacing",

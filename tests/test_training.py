@@ -10,8 +10,10 @@ from pcnn_triton import prediction
 from pcnn_triton.datasets import Dataset, Shapes
 from pcnn_triton.training import batches, planning
 from pcnn_triton.training.config import Augmentation, Config
+from pcnn_triton.training.muon import Muon
 from pcnn_triton.training.segment import mean_iou
 from pcnn_triton.training.tasks import TASKS
+from tests.support.compare import error
 
 
 def spheres(sizes, labels=None):
@@ -111,3 +113,17 @@ def test_turns_between_axes_are_rotations_that_take_one_to_the_other():
         for end in vectors:
             turn = prediction.turn_between(start, end)
             assert (vectors[start] @ turn == vectors[end]).all() and np.linalg.det(turn) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("shape", [(40, 16), (16, 40), (3, 8, 16)])
+def test_muon_steps_like_torch_s(shape):
+    ours = torch.randn(shape, requires_grad=True)
+    start, theirs = ours.detach().clone(), ours.detach().flatten(0, -2).clone().requires_grad_()
+    muon = Muon([ours], weight_decay=0.1)
+    muon.param_groups[0]["lr"] = 0.01
+    reference = torch.optim.Muon([theirs], 0.01, 0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    for gradient in torch.randn(3, *shape):
+        ours.grad, theirs.grad = gradient, gradient.flatten(0, -2)
+        muon.step()
+        reference.step()
+    assert error(ours - start, theirs.view(shape) - start) < 0.03  # torch's rounds to bfloat16

@@ -13,7 +13,7 @@ _POINTS = 1024
 
 
 def run(out: Path | None, epochs: int, shapes: int) -> None:
-    for library in ("accelerate", "matplotlib", "plyfile", "rich"):
+    for library in ("accelerate", "matplotlib", "rich"):
         require(library)
     if out is None:
         out = next(path for number in itertools.count(1) if not (path := Path(f"pcnn-demo-{number}")).exists())

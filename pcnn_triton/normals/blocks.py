@@ -1,4 +1,4 @@
-"""Layers on scalars and vectors. Vectors are only scaled, added and multiplied together, so they turn with the cloud."""
+"""Layers on scalars and vectors. Vectors are only scaled, added and dotted, so they turn with the cloud."""
 
 from typing import NamedTuple
 

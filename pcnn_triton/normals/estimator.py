@@ -7,6 +7,7 @@ import torch
 from scipy import sparse
 
 from pcnn_triton.normals import weights
+from pcnn_triton.normals.bridges import find_bridges
 from pcnn_triton.normals.distinct import distinct_points
 from pcnn_triton.normals.pieces import pieces
 from pcnn_triton.normals.pyramid import build_pyramid
@@ -31,7 +32,7 @@ def estimate(
         normals[np.einsum("ij,ij->i", normals, viewpoints - points) < 0] *= -1
     else:
         wishes = outward if up is None else _upward_wishes(distinct, normals, outward, up)
-        normals *= consistent_signs(links, wishes)[:, None]
+        normals *= consistent_signs(links, find_bridges(distinct, normals, outward), wishes)[:, None]
         normals = normals[places]
     report(1.0)
     return normals

@@ -66,9 +66,9 @@ def build_pyramid(clouds: Sequence[np.ndarray], device: torch.device, cell: floa
     owners = np.repeat(np.arange(len(clouds)), sizes)
     reads_at = np.clip(np.trunc(octaves), _FINEST, tops).astype(np.int64)
     joins_at = _with_margin(reads_at, patches.neighbours.numpy())
-    described = torch.cat([torch.ones(1, len(owners)), patches.scalars, patches.vectors.flatten(0, 1)]).T
+    described = torch.cat([patches.scalars.new_ones(1, len(owners)), patches.scalars, patches.vectors.flatten(0, 1)]).T
 
-    levels, cells = [], _Cells(np.zeros((0, 4), np.int64), torch.zeros(0, 13, dtype=torch.float64))
+    levels, cells = [], _Cells(np.zeros((0, 4), np.int64), described.new_zeros(0, 13, dtype=torch.float64))
     top_of_cloud = tops[np.cumsum(sizes) - 1]
     for number in range(joins_at.min(), tops.max() + 1):
         joiners, readers = np.flatnonzero(joins_at == number), np.flatnonzero(reads_at == number)

@@ -61,7 +61,7 @@ class Refinement(nn.Module):
         normal = own[:3]
         frame = (*tangents(normal), normal)
         x, y, height = (dot(offsets, axis[:, None]) for axis in frame)
-        others = others * (1 - 2.0 * (dot(others[:3], normal[:, None]) < 0))
+        others = others * torch.ones_like(x).copysign(dot(others[:3], normal[:, None]))
         tilt_x, tilt_y = (dot(others[:3], axis[:, None]) for axis in frame[:2])
         # On a sphere a chord makes opposite angles with the normals at its ends, so `bend` is 0.
         bend = height + dot(offsets, others[:3])

@@ -9,21 +9,22 @@ from scipy.sparse.csgraph import connected_components
 
 _DOUBT = 1.0  # log-odds below which a link says nothing
 _CONVICTION = 4.0
-POWER = 0.5
 
 
-def consistent_signs(links: sparse.csr_array, wishes: np.ndarray) -> np.ndarray:
+def consistent_signs(links: sparse.csr_array, bridges: sparse.csr_array, wishes: np.ndarray) -> np.ndarray:
     """±1 for each point.
 
     Args:
         links: `[N,N]` log-odds that two points should have the same sign.
+        bridges: likewise, but all of them count, however weak.
         wishes: `[N]`, positive where a point on its own would keep its sign.
     """
     links = links.copy()
     links.data = np.sign(links.data) * (np.abs(links.data) - _DOUBT).clip(0)
+    links = links + bridges
     links = links + links.T
     sizes, steps = np.ones(len(wishes)), []
-    while (membership := _join(links, wishes / sizes**POWER)) is not None:
+    while (membership := _join(links, wishes / sizes)) is not None:
         steps.append(membership)
         links = (membership.T.tocsr() @ links) @ membership
         links.data[links.indices == _rows(links)] = 0

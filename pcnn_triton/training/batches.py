@@ -101,6 +101,7 @@ def random_maps(count: int, how: Augmentation, up: str | None, random: np.random
     elif how.turn != "none":
         assert up is not None
         a, b = (axis for axis in range(3) if axis != "xyz".index(up))
+        angle: np.ndarray
         if how.turn == "up":
             angle = random.uniform(0, 2 * np.pi, count)
         else:

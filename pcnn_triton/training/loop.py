@@ -77,7 +77,7 @@ class Trainer:
         began = self._saved_at - self.seconds
         with _deferred_stop() as stop:
             while self.step < self.steps and not stop.is_set():
-                self._train_step()
+                self.train_step()
                 self.step += 1
                 on_step()
                 is_epoch_over = self.step % self.epoch_steps == 0
@@ -109,7 +109,7 @@ class Trainer:
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._accelerator.device.type, torch.bfloat16, enabled=self.bfloat16)
 
-    def _train_step(self) -> None:
+    def train_step(self) -> None:
         batch = self.next_batch().to(self._accelerator.device)
         for norm, momentum in self._norms:  # so that a very short run does not keep the initial statistics
             norm.momentum = max(momentum, 1 / (self.step + 1))

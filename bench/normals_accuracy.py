@@ -1,0 +1,73 @@
+"""Score `estimate_normals` and Open3D on closed shapes, and print the table of docs/results.md.
+
+python -m bench.normals_accuracy DATA [--picture PNG]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from bench import open3d_normals
+from bench.report import markdown
+from pcnn_triton import estimate_normals, pictures
+from pcnn_triton.datasets import load
+from pcnn_triton.training.normals import errors
+
+# For each point count and noise: the neighbours that Open3D tries, for the fit and for the tree.
+SETTINGS = {
+    (1024, 0): [(6, 6), (6, 10), (8, 8), (10, 10), (16, 10)],
+    (1024, 0.01): [(8, 8), (10, 10), (12, 12), (16, 10), (16, 16)],
+    (16384, 0): [(6, 10), (8, 8), (10, 10), (16, 16)],
+    (16384, 0.01): [(30, 10), (30, 30), (45, 15), (70, 15)],
+}
+_DRAWN = 6
+_WRONG = (214, 39, 40)
+
+
+def theirs(points, truth, neighbours):
+    """Cosines with the truth. Open3D has no outside, so it is given the better of its two signs."""
+    cosines = np.vecdot(open3d_normals.estimate_normals(points, *neighbours), truth)
+    return cosines * np.sign(cosines.mean())
+
+
+def compare(shapes, count, noise):
+    random = np.random.default_rng(0)
+    cases = [(points[:count] + random.normal(0, noise, (count, 3)), truth[:count]) for points, truth in shapes]
+    ours = [np.vecdot(estimate_normals(points), truth) for points, truth in cases]
+    tries = [[theirs(*case, neighbours) for case in cases] for neighbours in SETTINGS[count, noise]]
+    scores = np.array([np.mean(list(map(errors, found)), 0) for found in (ours, *tries)])
+    (oriented, angle), (best_oriented, best_angle) = scores[0], scores[1:].min(0)
+    row = [
+        f"{count:,}",
+        noise,
+        f"**{oriented:.3f}**",
+        f"{best_oriented:.3f}",
+        f"**{angle:.1f}°**",
+        f"{best_angle:.1f}°",
+    ]
+    return row, cases, {"ours": ours, "Open3D": tries[scores[1:, 0].argmin()]}
+
+
+def draw(path, cases, found):
+    panels = []
+    for name, cosines in found.items():
+        for index in np.linspace(0, len(cases) - 1, _DRAWN).astype(int):
+            (points, truth), is_wrong = cases[index], cosines[index] < 0
+            shades = (140 + 80 * truth[:, 1:2]).repeat(3, 1)
+            colours = np.where(is_wrong[:, None], _WRONG, shades).astype(np.uint8)
+            panels.append(pictures.Panel(f"{name}: {is_wrong.mean():.1%} inward", points, colours))
+    pictures.draw_clouds(path, panels, "y", _DRAWN, inches=2.2)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="an .npz file of points and normals, or a folder of closed meshes")
+    parser.add_argument("--picture", type=Path, help="of the last setting, with inward normals in red")
+    options = parser.parse_args()
+    data = load(options.data, max_points=16384, per_point="normals").train
+    shapes = list(zip(np.split(data.points, data.ptr[1:-1]), np.split(data.normals, data.ptr[1:-1]), strict=True))
+    rows, cases, found = zip(*(compare(shapes, *setting) for setting in SETTINGS), strict=True)
+    print(markdown(["points", "noise", "1 - cos, ours", "Open3D", "angle, ours", "Open3D"], rows))
+    if options.picture:
+        draw(options.picture, cases[-1], found[-1])

@@ -1,0 +1,44 @@
+"""Oriented normals beside Open3D, from Python and as a whole command."""
+
+import functools
+import importlib
+
+import pytest
+
+from bench import inputs
+from pcnn_triton import estimate_normals, io
+from pcnn_triton.normals import retrain
+from pcnn_triton.normals.surfaces import random_surface
+from tests.support.subprocesses import run_python
+
+each_method = pytest.mark.parametrize("method", ["ours", "Open3D"])
+
+
+@functools.cache
+def surface(count):
+    return random_surface(retrain.SHAPES + inputs.SEED, count, "creature").points.astype(float)
+
+
+def peer():
+    pytest.importorskip("open3d")
+    return importlib.import_module("bench.open3d_normals")
+
+
+@each_method
+@pytest.mark.parametrize("case", [1024, 16_384, 100_000, 1_000_000, "kitti_000001.bin"])
+def test_normals(measure, case, method):
+    is_scan = isinstance(case, str)
+    ours = functools.partial(estimate_normals, device=inputs.DEVICE)
+    function = ours if method == "ours" else peer().estimate_normals
+    points = inputs.scan(case).double().cpu().numpy() if is_scan else surface(case)
+    measure("normals", f"{'a KITTI sweep, ' * is_scan}{len(points):,} points", method, function, [points])
+
+
+@each_method
+def test_normals_command(measure, tmp_path, method):
+    command = ("pcnn_triton", "normals") if method == "ours" else (peer().__name__,)
+    files = tmp_path / "scan.ply", tmp_path / "out.ply"
+    io.write(files[0], surface(100_000))
+    measure(
+        "normals", "PLY to PLY in a new process, 100,000 points", method, lambda _: run_python("-m", *command, *files)
+    )

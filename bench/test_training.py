@@ -1,0 +1,79 @@
+"""Each preset's training step and the share of it that goes on data; predictions; and whole commands."""
+
+import numpy as np
+import pytest
+
+from bench import inputs
+from pcnn_triton import Predictor, io
+from pcnn_triton.datasets import Dataset, Shapes
+from pcnn_triton.normals.surfaces import random_surface
+from pcnn_triton.training import loop, planning
+from pcnn_triton.training.run_folder import RunFolder
+from pcnn_triton.training.tasks import TASKS
+from tests.support.subprocesses import run_python
+
+pytestmark = pytest.mark.skipif(inputs.DEVICE.type != "cpu", reason="measured on the CPU")
+
+
+def new_trainer(task, preset, folder):
+    pytest.importorskip("accelerate")
+    kind, choices = TASKS[task], planning.Choices(preset, epochs=1000, turn="any")
+    surfaces = [random_surface(seed, choices.points_to_load(kind), "machine") for seed in range(8)] * 4
+    points, normals = (np.concatenate(column) for column in list(zip(*surfaces, strict=True))[:2])
+    parts = (points[:, 2] > 0).astype(np.int64) if task == "segment" else None
+    shapes = Shapes(
+        points, np.arange(33) * (len(points) // 32), np.arange(32) % 2, parts, normals if task == "normals" else None
+    )
+    config = planning.plan(kind, Dataset("bench", ("a", "b"), shapes), "bench", shapes, None, choices)
+    run = RunFolder(folder)
+    run.write_config(config)
+    trainer = loop.Trainer(kind(config), shapes, None, run, loop.start_accelerator(cpu=True))
+    run.write_results(trainer.average, [{"epoch": 1, "training_loss": 0}])
+    return trainer, config
+
+
+@pytest.mark.parametrize("part", ["the whole step", "drawing the batch"])
+@pytest.mark.parametrize(
+    ("task", "preset"),
+    [
+        ("classify", "residual"),
+        ("classify", "paper"),
+        ("classify", "pointnet"),
+        ("segment", "residual"),
+        ("segment", "paper"),
+        ("normals", "pyramid"),
+    ],
+)
+def test_step(measure, tmp_path, task, preset, part):
+    trainer, config = new_trainer(task, preset, tmp_path)
+
+    def step(_):
+        trainer.train_step() if part == "the whole step" else trainer.next_batch()
+        trainer.step += 1
+
+    measure("steps", f"{task}, {preset}, {config.schedule.batch_size} shapes", part, step)
+
+
+@pytest.mark.parametrize("count", [1024, 1_000_000])
+@pytest.mark.parametrize("task", ["classify", "segment"])
+def test_predict(measure, tmp_path, task, count):
+    new_trainer(task, None, tmp_path)
+    io.write(tmp_path / "scan.ply", inputs.sphere(count)[0].numpy())
+    predictor, category = Predictor(tmp_path), "a" if task == "segment" else None
+    measure(
+        "predicting",
+        task,
+        f"a PLY file of {count:,} points",
+        lambda _: predictor(tmp_path / "scan.ply", category=category),
+    )
+
+
+@pytest.mark.parametrize("files", [0, 1, 100])
+def test_command(measure, tmp_path, files):
+    new_trainer("classify", None, tmp_path)
+    io.write(tmp_path / "scan.ply", inputs.clouds(1, 1024)[0].numpy())
+    arguments = ["predict", tmp_path, *[tmp_path / "scan.ply"] * files] if files else ["--help"]
+    row = f"`pcnn predict`, {files} × 1,024 points" if files else "`pcnn --help`"
+    measure(
+        "commands", row, "time", lambda _: run_python("-c", "import pcnn_triton_cli as c; exit(c.main())", *arguments)
+    )
