@@ -89,7 +89,7 @@ def test_docstring_examples(name):
     assert result.attempted and not result.failed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/method.md", "docs/api.md", "docs/pytorch.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/method.md", "docs/api.md", "docs/pytorch.md", "docs/normals.md"])
 def test_code_in_the_docs_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
     assert blocks
