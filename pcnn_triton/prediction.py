@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from pcnn_triton import checks, io
+from pcnn_triton.axes import turn_between
 from pcnn_triton.errors import InputError
+from pcnn_triton.normals.network import PyramidNetwork
 from pcnn_triton.training import evaluation
 from pcnn_triton.training.batches import Batch
 from pcnn_triton.training.run_folder import RunFolder
 from pcnn_triton.training.segment import Segment
 
-AXES = ("x", "y", "z", "-x", "-y", "-z")
 FEWEST_POINTS = 4
 _CLASS_SAMPLES = 4
 _POINT_SAMPLES = 32
@@ -52,10 +53,14 @@ class Predictor:
         votes: int = 1,
     ) -> Prediction:
         """See `predict`."""
-        points = self.config.preprocessing.points if points is None else points
+        points = max(self.config.preprocessing.points, FEWEST_POINTS) if points is None else points
         checks.whole_number("points", points, FEWEST_POINTS)
         checks.whole_number("votes", votes)
         turn, label, file = self._turn(up), self._label(category), _read(source)
+        if isinstance(self.model, PyramidNetwork):  # takes a cloud whole, in any orientation
+            from pcnn_triton.normals.files import file_normals  # scipy is slow to import
+
+            return Prediction(normals=file_normals(file, self.model))
 
         # A large cloud is several samples of the size that the network knows.
         sample = file.cloud(points * (_POINT_SAMPLES if self.task.per_point else _CLASS_SAMPLES))
@@ -90,7 +95,6 @@ class Predictor:
         """The rotation of rows that takes the input's vertical axis to the run's."""
         if up is None:
             return np.eye(3)
-        checks.choice("up", up, AXES)
         if self.config.preprocessing.up is None:
             raise InputError("this run does not know its own vertical axis, so up cannot be used; train it with --up")
         return turn_between(up, self.config.preprocessing.up)
@@ -128,15 +132,6 @@ def predict(
         votes: averages over this many slightly stretched copies.
     """
     return Predictor(run)(source, up=up, category=category, points=points, votes=votes)
-
-
-def turn_between(start: str, end: str) -> np.ndarray:
-    """The least rotation, as a matrix on the right of rows, that takes one of `AXES` to another."""
-    a, b = (np.eye(3)["xyz".index(axis[-1])] * (-1 if axis.startswith("-") else 1) for axis in (start, end))
-    if a @ b < 0:
-        return 2 * np.diag(np.abs(np.roll(a, 1))) - np.eye(3)
-    skew = np.outer(a, b) - np.outer(b, a)
-    return np.eye(3) + skew + skew @ skew
 
 
 def _read(source: Source) -> io.PointFile:

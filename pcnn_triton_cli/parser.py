@@ -53,6 +53,7 @@ def _normals(parser: argparse.ArgumentParser) -> None:
         "--viewpoint", nargs=3, type=_number(float), metavar=("X", "Y", "Z"), help="where the scanner stood"
     )
     side.add_argument("--up", type=str.lower, choices=AXES, help="the side that an open surface faces")
+    parser.add_argument("--overwrite", action="store_true", help="replace OUT even if it is not an earlier result")
     _add_picture(parser, "draw the normals as colours")
     _add_device(parser)
 

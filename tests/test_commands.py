@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pcnn_triton
-from pcnn_triton import io, prediction
+from pcnn_triton import axes, io
 from pcnn_triton.training import batches
 from pcnn_triton_cli import parser
 from tests.support.folders import CLASSES, ball, pcnn, write_balls, write_classes
@@ -28,10 +28,10 @@ def classified(tmp_path_factory):
     return folder / "run", data
 
 
-def trained_on_balls(tmp_path_factory, task, epochs):
+def trained_on_balls(tmp_path_factory, task, epochs, *preset):
     folder = tmp_path_factory.mktemp(task)
     data = write_balls(folder / "data")
-    options = "--epochs", epochs, "--batch-size", 4, "--up", "z", "--points", 64
+    options = "--epochs", epochs, "--batch-size", 4, "--up", "z", "--points", 64, *preset
     assert pcnn("train", task, data, "--out", folder / "run", *options) == 0
     return folder / "run", data
 
@@ -122,6 +122,7 @@ def test_user_errors_are_one_line_and_lose_nothing(classified, refusal, tmp_path
     assert (run / "weights.safetensors").read_bytes() == before
 
     assert "is a file" in refusal(*train, file)
+    assert "own folder" in refusal(*train, data)
     assert "choose from residual" in refusal(*train, tmp_path / "new", "--preset", "best")
     assert "at least 1" in refusal(*train, tmp_path / "new", "--epochs", 0)
     assert "--up" in refusal(*train, tmp_path / "new", "--turn", "up")
@@ -183,8 +184,21 @@ def test_a_segmenter_writes_parts_row_for_row(segmented, answer, refusal, tmp_pa
     assert "another file's result" in refusal("predict", run, source, tmp_path / "scan.xyz", "--category", "planet")
 
 
-def test_a_normal_estimator_turns_its_answers_back(tmp_path_factory, answer):
-    run, data = trained_on_balls(tmp_path_factory, "normals", 8)
+def test_held_out_shapes_stay_held_out(segmented, answer, refusal):
+    run, data = segmented
+    scores = answer("eval", run, data)
+    answer("predict", run, data / "planet" / "0.npz", "--category", "planet")
+    assert (data / "planet" / "0_parts.ply").exists() and answer("eval", run, data) == scores
+    added = shutil.copy(data / "planet" / "0.npz", data / "planet" / "new.npz")
+    assert "has changed since training" in refusal("eval", run, data)
+    io.write(added, ball(np.random.default_rng(0), 1))
+    assert "new.npz: has a shape of one point" in refusal("train", "normals", data, "--out", run / "new")
+    added.unlink()
+
+
+@pytest.mark.parametrize("preset", ["pyramid", "paper"])
+def test_a_normal_estimator_turns_its_answers_back(tmp_path_factory, answer, preset):
+    run, data = trained_on_balls(tmp_path_factory, "normals", 8, "--preset", preset)
     scores = answer("eval", run, data, "--votes", 2, "--picture", run / "normals.png")
     assert scores["oriented_error"] < 0.3 and 0 < scores["angle_error"] < 45
     scan = ball(np.random.default_rng(1), 200)
@@ -206,7 +220,7 @@ def test_help_does_not_load_torch():
 
 
 def test_the_parser_agrees_with_the_library():
-    assert parser.AXES == prediction.AXES and parser.TURNS == batches.TURNS
+    assert parser.AXES == axes.AXES and parser.TURNS == batches.TURNS
     options = parser.build_parser().parse_args(["normals", "a.ply", "b.ply", "--up", "-Z"])
     assert options.up == "-z"
     options = parser.build_parser().parse_args(["normals", "a.ply", "b.ply", "--viewpoint", "-1.5", "0", "-2"])

@@ -1,12 +1,16 @@
 """What shows only on a GPU, and the part of it that shows without one."""
 
+import json
+
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
 import pcnn_triton as pcnn
 from tests.support.compare import conv_rows_in_float64, convolution, error, evaluate, layer_inputs, shapes
+from tests.support.folders import write_balls
 from tests.support.networks import MODELS, small_model
+from tests.support.subprocesses import run_python
 
 gpu = pytest.mark.gpu
 
@@ -96,3 +100,16 @@ def test_estimated_normals_are_the_cpu_s():
     points = shapes(1, 5000)[0]
     found = pcnn.estimate_normals(points.cuda())
     assert found.is_cuda and (found.cpu() * pcnn.estimate_normals(points)).sum(1).mean() > 0.999
+
+
+@gpu
+@pytest.mark.parametrize("task", ["classify", "segment", "normals"])
+def test_the_commands_run_on_the_gpu(task, tmp_path):
+    pytest.importorskip("accelerate")
+    data, run = write_balls(tmp_path / "data"), tmp_path / "run"
+    assert "1 × cuda" in run_python("-m", "pcnn_triton", "train", task, data, "--out", run, "--epochs", 2).stderr
+    losses = [
+        json.loads(run_python("-m", "pcnn_triton", "eval", run, data, "--json", "--device", device).stdout)["loss"]
+        for device in ("cuda", "cpu")
+    ]
+    assert losses[0] == pytest.approx(losses[1], rel=0.05)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from scipy.spatial import ConvexHull
 
 from pcnn_triton import estimate_normals, io
 from pcnn_triton.normals import estimator, pieces, planes, retrain, signs, solids, surfaces, weights
@@ -219,4 +220,16 @@ def test_the_command_keeps_rows_and_columns(tmp_path, capsys):
     for source, target, cause in ((scan, scan, "scan.ply"), (tmp_path / "line.npy", out, "line.npy: the points lie")):
         capsys.readouterr()
         assert pcnn("normals", source, target) == 2 and cause in capsys.readouterr().err.splitlines()[-1]
+    assert pcnn("normals", out, scan) == 2 and "--overwrite" in capsys.readouterr().err
     assert scan.read_bytes() == before
+    assert pcnn("normals", out, scan, "--overwrite") == 0 and io.read(scan).normals is not None
+
+
+def test_the_command_looks_at_a_mesh_s_surface_and_not_just_its_corners(tmp_path, capsys):
+    pytest.importorskip("rich")
+    corners = np.concatenate([np.eye(3), -np.eye(3)])
+    io.write(tmp_path / "mesh.ply", io.PointFile(corners, faces=ConvexHull(corners).simplices))
+    assert pcnn("normals", tmp_path / "mesh.ply", tmp_path / "out.npz") == 0
+    result = io.read(tmp_path / "out.npz")
+    assert len(result.faces) == 8 and np.vecdot(result.normals, corners).min() > 0.5
+    assert pcnn("normals", tmp_path / "mesh.ply", tmp_path / "out.xyz") == 0 and "no faces" in capsys.readouterr().err

@@ -61,7 +61,7 @@ pcnn_triton_cli.main(sys.argv[1:])
 
     # A kill between the last checkpoint and the files made from it.
     (tmp_path / "cut" / "weights.safetensors").unlink()
-    assert pcnn(*train("cut"), "--resume") == 0
+    assert pcnn(*train("cut"), "--resume", "--points", 512) == 0  # more than the shapes have
     assert pcnn_triton.Predictor(tmp_path / "cut").epochs == 3
 
 
@@ -77,13 +77,13 @@ def test_overwriting_replaces_only_the_run_and_never_one_in_progress(train, tmp_
     assert (tmp_path / "run" / "notes.txt").read_text() == "mine"
 
 
-def test_two_processes_train_one_model(train, tmp_path, monkeypatch):
+def test_two_processes_train_one_model_and_stop_together(train, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if os.path.exists("/sys/class/net/lo") else "lo0")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     script = tmp_path / "rank.py"
     script.write_text(f"""
-import os, sys, torch, pcnn_triton_cli
+import os, signal, sys, torch, pcnn_triton_cli
 from pcnn_triton.training import loop
 save = loop.Trainer._save
 def save_and_tell(trainer):
@@ -91,11 +91,17 @@ def save_and_tell(trainer):
     torch.save(state, os.path.join({str(tmp_path)!r}, os.environ["RANK"] + ".pt"))
     save(trainer)
 loop.Trainer._save = save_and_tell
-sys.exit(pcnn_triton_cli.main())
+step = loop.Trainer.train_step
+def step_and_stop_one(trainer):
+    step(trainer)
+    if trainer.step == 4 and os.environ["RANK"] == "1":
+        signal.raise_signal(signal.SIGINT)
+loop.Trainer.train_step = step_and_stop_one
+sys.exit(pcnn_triton_cli.main() != 130)
 """)
     launcher = "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port
     log = run_python(*launcher, script, *train("run")).stderr
-    assert "on 2 × cpu" in log and log.count("epoch 3/3") == 1
+    assert "on 2 × cpu" in log and log.count("epoch 2/3") == 1 and "Saved at step 5 of 6" in log
     (first, points), (second, other_points) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert len(points) < 3 * 64 and not torch.equal(points, other_points)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from pcnn_triton import prediction
+from pcnn_triton import axes
 from pcnn_triton.datasets import Dataset, Shapes
 from pcnn_triton.training import batches, planning
 from pcnn_triton.training.config import Augmentation, Config
@@ -108,10 +108,10 @@ def test_a_segmenter_answers_only_with_its_shapes_parts():
 
 
 def test_turns_between_axes_are_rotations_that_take_one_to_the_other():
-    vectors = dict(zip(prediction.AXES, [*np.eye(3), *-np.eye(3)], strict=True))
+    vectors = dict(zip(axes.AXES, [*np.eye(3), *-np.eye(3)], strict=True))
     for start in vectors:
         for end in vectors:
-            turn = prediction.turn_between(start, end)
+            turn = axes.turn_between(start, end)
             assert (vectors[start] @ turn == vectors[end]).all() and np.linalg.det(turn) == pytest.approx(1)
 
 

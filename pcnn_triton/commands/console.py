@@ -54,6 +54,14 @@ def read_file(path: Path) -> io.PointFile:
     return file
 
 
+def write_file(path: Path, file: io.PointFile) -> None:
+    io.write(path, file)
+    if file.faces is not None and path.suffix.lower() not in (".ply", ".npz"):
+        note(f"{path} has no faces: only PLY and NPZ hold them")
+    if file.las_header is not None and path.suffix.lower() not in (".las", ".laz"):
+        note(f"{path} names no coordinate system: only LAS and LAZ hold one")
+
+
 def load_data(
     path: Path, max_points: int, per_point: str | None, splits: tuple[str, ...], shown: bool = True
 ) -> datasets.Dataset:

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from pcnn_triton import pictures
+from pcnn_triton.axes import turn_between
 from pcnn_triton.commands import console
 from pcnn_triton.datasets import Shapes
 from pcnn_triton.errors import InputError
-from pcnn_triton.prediction import Predictor, turn_between
-from pcnn_triton.training import batches, evaluation, planning
+from pcnn_triton.prediction import Predictor
+from pcnn_triton.training import evaluation, planning
 from pcnn_triton.training.run_folder import RunFolder
 from pcnn_triton.training.segment import Segment
 from pcnn_triton.training.task import Scores
@@ -92,6 +93,10 @@ def _load(predictor: Predictor, path: Path, split: str | None, points: int | Non
         own = planning.split(data, str(path), config.source.validation_share) if is_own else None
         training, validation = own or (data.train, data.validation)
         name = split or ("validation" if is_own or validation is not None else "all")
+        if name == "all" and path.resolve() == Path(config.source.path).resolve():
+            raise InputError(
+                f"{path} has changed since training, so its held-out shapes are unknown; --split train scores them all"
+            )
         shapes = validation if name == "validation" else training
     if shapes is None:
         raise InputError(f"{path} has no {name} shapes for this run; --split chooses others")
@@ -118,7 +123,7 @@ def _draw_examples(path: Path, predictor: Predictor, shapes: Shapes, trial: eval
     places = np.unique(np.linspace(0, len(shapes) - 1, _DRAWN_SHAPES).astype(int))
     truths, results = [], []
     for index in shapes.labels.argsort(kind="stable")[places]:
-        batch = batches.draw(shapes, index[None], trial.points, random)
+        batch = trial.draw(shapes, index[None], random)
         answers = evaluation.vote(task, predictor.model, batch, trial.votes, random)[1]
         scores = task.scores(task.records(answers, batch))
         if isinstance(task, Segment):

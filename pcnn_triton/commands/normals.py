@@ -1,11 +1,16 @@
 """`pcnn normals`."""
 
+import contextlib
+import warnings
 from pathlib import Path
 
 from pcnn_triton import io, pictures
+from pcnn_triton.axes import axis_vector
 from pcnn_triton.commands import console
 from pcnn_triton.errors import InputError
-from pcnn_triton.normals import estimate_normals
+from pcnn_triton.normals.files import file_normals
+from pcnn_triton.normals.spoiling import FEWEST_POINTS
+from pcnn_triton.normals.weights import shipped_network
 
 
 def run(
@@ -13,24 +18,33 @@ def run(
     out: Path,
     viewpoint: tuple[float, float, float] | None = None,
     up: str | None = None,
+    overwrite: bool = False,
     picture: Path | None = None,
     device: str | None = None,
 ) -> None:
-    chosen = console.choose_device(device)
+    network = shipped_network(console.choose_device(device))
     if picture:
         pictures.check_drawable(picture)
     file = console.read_file(source)
     io.check_writable(out, file)
+    if not overwrite and not _is_free(out):
+        raise InputError(f"{out} exists and is not an earlier result: add --overwrite to replace it")
     with console.progress("Estimating") as update:
-        try:
-            normals = estimate_normals(
-                file.points, viewpoint=viewpoint, up=up, device=chosen, progress=lambda done: update(done, 1)
-            )
-        except ValueError as error:
-            raise InputError(f"{source}: {error}") from error
-    io.write(out, file.with_normals(normals.astype("float32")))
+        normals = file_normals(file, network, viewpoint, axis_vector(up) if up else None, lambda done: update(done, 1))
     finite = file.finite
+    if file.faces is None and finite.sum() < FEWEST_POINTS:
+        warnings.warn(f"{source} has fewer than {FEWEST_POINTS} points, so its normals are rough", stacklevel=1)
+    console.write_file(out, file.with_normals(normals))
     console.note(f"Wrote {out}, with {int(finite.sum()):,} normals.")
     if picture:
         panel = pictures.Panel(source.name, file.points[finite], pictures.normal_colours(normals[finite]))
         pictures.draw_clouds(picture, [panel], up, inches=8)
+
+
+def _is_free(out: Path) -> bool:
+    """A file without normals may be another scan, as in `pcnn normals *.ply`."""
+    if not out.exists() or not out.stat().st_size:
+        return True
+    with contextlib.suppress(InputError):
+        return io.read(out).normals is not None
+    return False

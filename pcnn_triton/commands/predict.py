@@ -46,7 +46,7 @@ def run(
                 file = console.read_file(path)
                 prediction = predictor(file, **options)
                 if target:
-                    io.write(target, _with_answers(file, prediction))
+                    console.write_file(target, _with_answers(file, prediction))
             except (InputError, OSError) as error:
                 console.note(f"pcnn: {error}")
                 continue
@@ -69,7 +69,7 @@ def _targets(files: list[Path], out: Path | None, column: str | None, overwrite:
         if out:
             raise InputError("--out is for per-point results, and a classifier has none; --json prints its answers")
         return [None] * len(files)
-    if out and out.suffix and not out.is_dir():
+    if out and out.suffix.lower() in io.READABLE and not out.is_dir():
         if len(files) > 1:
             raise InputError(f"--out must be a folder when there are several files, but got {out}")
         targets = [out]

@@ -1,6 +1,7 @@
 """`pcnn train`."""
 
 import contextlib
+import math
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ from pcnn_triton.training import loop, planning
 from pcnn_triton.training.config import Config
 from pcnn_triton.training.run_folder import RunFolder
 from pcnn_triton.training.tasks import TASKS
+
+_REPORTED_EPOCHS = 100
 
 
 def run(
@@ -28,16 +31,20 @@ def run(
     require("matplotlib")
     accelerator, folder, choices = loop.start_accelerator(cpu), RunFolder(out), planning.Choices(**given)
     is_main = accelerator.is_main_process
-    stored = _stored_config(folder, task, choices, resume, overwrite)
-    choices = choices if stored is None else planning.Choices.of(stored)
+    if out.resolve() == data.resolve():
+        raise InputError("--out must not be the data's own folder, where a run's files would be taken for shapes")
+    stored = _stored_config(folder, task, resume, overwrite)
+    settings = choices if stored is None else planning.Choices.of(stored)
 
     kind = TASKS[task]
     with accelerator.local_main_process_first():  # the others then find the cache
-        found = console.load_data(data, choices.points_to_load(kind), kind.per_point, ("train", "validation"), is_main)
-    training, validation = planning.split(found, str(data), choices.validation)
+        found = console.load_data(data, settings.points_to_load(kind), kind.per_point, ("train", "validation"), is_main)
+    training, validation = planning.split(found, str(data), settings.validation)
     config = stored or planning.plan(kind, found, str(data), training, validation, choices)
     if config.source.digest != planning.digest(training, validation):
         raise InputError(f"{data} does not hold the shapes that {out} was started on, from {config.source.path}")
+    if stored:
+        _check_unchanged(out, stored, choices.within(training))
     if config.schedule.batch_size < 2 * accelerator.num_processes:
         raise InputError(f"--batch-size must be at least {2 * accelerator.num_processes}: two shapes for each process")
     del found
@@ -45,7 +52,7 @@ def run(
     accelerator.wait_for_everyone()
     with _claimed(folder) if is_main else contextlib.nullcontext():
         if is_main and stored is None:
-            _stored_config(folder, task, choices, resume, overwrite)  # reading the data may have taken minutes
+            _stored_config(folder, task, resume, overwrite)  # reading the data may have taken minutes
             for file in folder.existing():
                 file.unlink()
             folder.write_config(config)
@@ -62,7 +69,9 @@ def run(
                 )
         except KeyboardInterrupt:
             if is_main:
-                again = shlex.join(["pcnn", "train", task, str(data), "--out", str(out), "--resume"])
+                flags = ["--resume", *["--cpu"] * cpu, *["--precision", precision] * (precision != "auto")]
+                again = shlex.join(["pcnn", "train", task, str(data), "--out", str(out), *flags])
+                again = again if accelerator.num_processes == 1 else "the same launch, with --resume"
                 console.note(f"Saved at step {trainer.step:,} of {trainer.steps:,}. To continue: {again}")
             raise
     if is_main:
@@ -70,9 +79,7 @@ def run(
     accelerator.end_training()
 
 
-def _stored_config(
-    folder: RunFolder, task: str, choices: planning.Choices, resume: bool, overwrite: bool
-) -> Config | None:
+def _stored_config(folder: RunFolder, task: str, resume: bool, overwrite: bool) -> Config | None:
     """The config to continue with, or None to begin."""
     if folder.path.exists() and not folder.path.is_dir():
         raise InputError(f"--out must be a folder, and {folder.path} is a file")
@@ -84,14 +91,17 @@ def _stored_config(
     config = folder.read_task().config
     if folder.weights in existing and folder.checkpoint not in existing:
         raise InputError(f"cannot resume {folder.path}: it has weights but no {folder.checkpoint.name}")
-    before = planning.Choices.of(config).given() | {"task": config.task}
-    for name, value in (choices.given() | {"task": task}).items():
+    if config.task != task:
+        raise InputError(f"{folder.path} was started with task {config.task}, and cannot resume with {task}")
+    return config
+
+
+def _check_unchanged(out: Path, config: Config, choices: planning.Choices) -> None:
+    before = planning.Choices.of(config).given()
+    for name, value in choices.given().items():
         if value != before.get(name):
             setting = name.replace("_", " ")
-            raise InputError(
-                f"{folder.path} was started with {setting} {before.get(name)}, and cannot resume with {value}"
-            )
-    return config
+            raise InputError(f"{out} was started with {setting} {before.get(name)}, and cannot resume with {value}")
 
 
 @contextlib.contextmanager
@@ -120,6 +130,8 @@ def _announce(config: Config, trainer: loop.Trainer, accelerator: Any) -> None:
 
 
 def _report(row: dict[str, float], epochs: int) -> None:
+    if (epochs - row["epoch"]) % math.ceil(epochs / _REPORTED_EPOCHS):
+        return
     scores = [f"{name.removeprefix('validation_')} {value:.4f}" for name, value in row.items() if "validation_" in name]
     held_out = f"; validation {', '.join(scores).replace('_', ' ')}" if scores else ""
     console.note(f"epoch {row['epoch']}/{epochs}, {row['seconds']:.0f} s: loss {row['training_loss']:.4f}{held_out}")

@@ -22,6 +22,12 @@ def is_shape(name: str) -> bool:
     return name.lower().endswith(io.READABLE) and not _NOT_SHAPES.fullmatch(name.lower())
 
 
+def without_results(files: list[Path]) -> list[Path]:
+    """`pcnn predict` writes `a_parts.ply` or `a_normals.ply` beside `a.off`, and those are not further shapes."""
+    results = {(file.parent, f"{file.stem}_{column}") for file in files for column in ("parts", "normals")}
+    return [file for file in files if (file.parent, file.stem) not in results]
+
+
 def shape_files(folder: Path, above: tuple[str, ...] = ()) -> list[Path]:
     """At any depth, in order of name."""
     if (real := os.path.realpath(folder)) in above:  # a link back up

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pcnn_triton import io
-from pcnn_triton.datasets.files import is_shape, read_shape, shape_files
+from pcnn_triton.datasets.files import is_shape, read_shape, shape_files, without_results
 from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, Source, visible
 from pcnn_triton.errors import InputError
 
@@ -79,11 +79,11 @@ def _contents(folder: Path) -> tuple[list[Path], dict[str, list[Path]]]:
             loose += [path] * is_shape(entry.name)
         elif any(path.glob("*.safetensors")):  # a training run, whose metrics are no shape
             continue
-        elif files := shape_files(path):
+        elif files := without_results(shape_files(path)):
             subfolders[entry.name] = files
         elif visible(path):
             warnings.warn(f"{path}: is left out, since it has no files that can be read", stacklevel=6)
-    return loose, subfolders
+    return without_results(loose), subfolders
 
 
 def _without_tables(paths: list[Path]) -> list[Path]:

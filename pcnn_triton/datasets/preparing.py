@@ -36,6 +36,8 @@ def prepare(shape: RawShape, options: Options, rng: np.random.Generator) -> tupl
         raise FormatError(
             "has a shape with no finite points" + (f" that have {options.per_point}" * (extra is not None))
         )
+    if len(points) == 1 and options.per_point == "normals":
+        raise FormatError("has a shape of one point, which has no surface to learn normals from")
 
     rows = rng.choice(len(points), min(len(points), options.max_points), replace=False)
     if extra is not None:

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from pcnn_triton import checks
+from pcnn_triton.axes import axis_vector
 
 Vector = Sequence[float] | np.ndarray | Tensor
 Progress = Callable[[float], object]
-_AXES = ("x", "y", "z", "-x", "-y", "-z")
 
 
 @overload
@@ -58,7 +58,7 @@ def estimate_normals(
         >>> bool(((estimate_normals(sphere) * sphere).sum(1) > 0.99).all())
         True
     """
-    from pcnn_triton.normals import estimator  # scipy is slow to import
+    from pcnn_triton.normals import estimator, weights  # scipy is slow to import
 
     coordinates = _real("points", points)
     if coordinates.ndim not in (2, 3) or coordinates.shape[-1] != 3:
@@ -70,6 +70,7 @@ def estimate_normals(
     if device is None:
         device = points.device if isinstance(points, Tensor) and points.is_cuda else "cpu"
 
+    network = weights.shipped_network(torch.device(device))
     normals = np.full(coordinates.shape, np.nan, np.float32)
     clouds = list(np.ndindex(coordinates.shape[:-2]))
     for done, cloud in enumerate(clouds):
@@ -80,7 +81,7 @@ def estimate_normals(
 
         rows = (*cloud, np.isfinite(coordinates[cloud]).all(1))
         seen_from = None if eyes is None else eyes[rows]
-        normals[rows] = estimator.estimate(coordinates[rows], seen_from, upward, torch.device(device), report)
+        normals[rows] = estimator.estimate(network, coordinates[rows], seen_from, upward, report)
 
     if isinstance(points, Tensor):
         return torch.from_numpy(normals).to(points.device, points.dtype if points.is_floating_point() else None)
@@ -101,8 +102,7 @@ def _real(name: str, values: ArrayLike | Tensor) -> np.ndarray:
 
 def _direction(up: str | Vector) -> np.ndarray:
     if isinstance(up, str):
-        checks.choice("up", up, _AXES)
-        return np.concatenate([np.eye(3), -np.eye(3)])[_AXES.index(up)]
+        return axis_vector(up)
     vector = _real("up", up)
     if vector.shape != (3,) or not 0 < np.linalg.norm(vector) < np.inf:
         raise ValueError(f"up must name an axis or be three finite numbers that are not all 0, but got {up}")

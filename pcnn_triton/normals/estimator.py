@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from pcnn_triton.normals import weights
 from pcnn_triton.normals.bridges import find_bridges
 from pcnn_triton.normals.distinct import distinct_points
+from pcnn_triton.normals.network import PyramidNetwork
 from pcnn_triton.normals.pieces import pieces
 from pcnn_triton.normals.pyramid import build_pyramid
 from pcnn_triton.normals.refine import LINKS
@@ -18,15 +18,15 @@ _NETWORK_SHARE = 0.9  # of the time
 
 
 def estimate(
+    network: PyramidNetwork,
     points: np.ndarray,
     viewpoints: np.ndarray | None,
     up: np.ndarray | None,
-    device: torch.device,
     report: Callable[[float], None],
 ) -> np.ndarray:
     """`[N,3]` float32 normals for `[N,3]` finite float64 points."""
     distinct, places = distinct_points(points)
-    normals, outward, links = _predict(distinct, device, report)
+    normals, outward, links = _predict(network, distinct, report)
     if viewpoints is not None:
         normals = normals[places]
         normals[np.einsum("ij,ij->i", normals, viewpoints - points) < 0] *= -1
@@ -39,10 +39,10 @@ def estimate(
 
 
 def _predict(
-    points: np.ndarray, device: torch.device, report: Callable[[float], None]
+    network: PyramidNetwork, points: np.ndarray, report: Callable[[float], None]
 ) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
     """Normals with either sign, the log-odds that each points out, and those that two point to the same side."""
-    count, done, network = len(points), 0, weights.shipped_network(device)
+    count, done, device = len(points), 0, next(network.parameters()).device
     normals, outward = np.empty((count, 3), np.float32), np.empty(count, np.float32)
     neighbours, odds = np.empty((count, LINKS), np.int32), np.empty((count, LINKS), np.float32)
     for inside, around in pieces(points):
@@ -60,7 +60,7 @@ def _predict(
         report(_NETWORK_SHARE * done / count)
     for rank in range(LINKS):
         odds[:, rank] *= np.sign(np.einsum("ij,ij->i", normals, normals[neighbours[:, rank]]))
-    starts = np.arange(0, odds.size + 1, LINKS, dtype=sparse.get_index_dtype(maxval=2 * odds.size))
+    starts = np.arange(0, odds.size + 1, LINKS, dtype=np.int32 if odds.size < 2**29 else np.int64)
     return normals, outward, sparse.csr_array((odds.ravel(), neighbours.ravel(), starts), shape=(count, count))
 
 

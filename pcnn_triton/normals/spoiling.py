@@ -5,6 +5,8 @@ from numpy.random import Generator
 
 from pcnn_triton.normals.solids import direction, log_uniform
 
+FEWEST_POINTS = 256  # that a shape is thinned to
+
 
 def spoil(
     rng: Generator, points: np.ndarray, normals: np.ndarray, count: int, noise: float

@@ -26,6 +26,10 @@ class Trial:
     uneven: float = 1.0
     seed: int = 0
 
+    def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
+        batch = batches.draw(shapes, chosen, self.points, random, self.uneven)
+        return batches.with_noise(batch, self.noise, random) if self.noise else batch
+
 
 def groups(shapes: Shapes, points: int) -> list[np.ndarray]:
     size = min(max(_BATCH_POINTS // min(points, int(np.diff(shapes.ptr).max())), 1), _BATCH_SHAPES)
@@ -35,8 +39,7 @@ def groups(shapes: Shapes, points: int) -> list[np.ndarray]:
 def evaluate(task: Task, model: nn.Module, shapes: Shapes, trial: Trial, group: np.ndarray) -> Records:
     """One of the `groups`. Its sample depends only on the seed and its first shape."""
     random = np.random.default_rng([trial.seed, group[0]])
-    batch = batches.draw(shapes, group, trial.points, random, trial.uneven)
-    batch = batches.with_noise(batch, trial.noise, random) if trial.noise else batch
+    batch = trial.draw(shapes, group, random)
     outputs, answers = vote(task, model, batch, trial.votes, random)
     return task.records(answers, batch) | {"loss": np.full(len(group), float(task.loss(outputs, batch)))}
 

@@ -76,7 +76,7 @@ class Trainer:
         self._saved_at = time.monotonic()
         began = self._saved_at - self.seconds
         with _deferred_stop() as stop:
-            while self.step < self.steps and not stop.is_set():
+            while self.step < self.steps and not self._is_any_stopping(stop):
                 self.train_step()
                 self.step += 1
                 on_step()
@@ -105,6 +105,12 @@ class Trainer:
         random = np.random.default_rng([config.seed, _SAMPLE, self.step, rank])
         torch.manual_seed(random.integers(2**62))
         return self._task.draw(self._training, chosen, random)
+
+    def _is_any_stopping(self, stop: threading.Event) -> bool:
+        """A signal reaches the processes at different moments, and they must all stop at the same step."""
+        if self._accelerator.num_processes == 1:
+            return stop.is_set()
+        return bool(self._accelerator.reduce(self._loss_sum.new_tensor(stop.is_set()), "sum"))
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._accelerator.device.type, torch.bfloat16, enabled=self.bfloat16)

@@ -11,7 +11,7 @@ from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.normals.loss import point_losses
 from pcnn_triton.normals.network import PyramidNetwork
 from pcnn_triton.normals.pyramid import CELL, build_pyramid
-from pcnn_triton.normals.spoiling import spoil
+from pcnn_triton.normals.spoiling import FEWEST_POINTS, spoil
 from pcnn_triton.normals.surfaces import SCANNED_KINDS, SIDELESS_KINDS
 from pcnn_triton.training import batches
 from pcnn_triton.training.batches import Batch, map_rows
@@ -33,7 +33,6 @@ _PAPER = Preset(
     Augmentation("any", stretch=1.25, noise=0.015, uneven=4, thinned=0.25, thinning=2),
     least_steps=2000,
 )
-_FEWEST_POINTS = 256
 _CELL_OCTAVES = (-0.5, 0.25)  # how far the cell size varies in training
 
 
@@ -57,7 +56,7 @@ class Normals(Task):
         assert whole.normals is not None
         # One count from each part of the range; a scan keeps the pattern of its rays.
         counts = most / how.thinning ** ((np.arange(len(chosen)) + random.random(len(chosen))) / len(chosen))
-        counts = np.where(self._is_of(whole, SCANNED_KINDS), most, counts.clip(min(most, _FEWEST_POINTS), None))
+        counts = np.where(self._is_of(whole, SCANNED_KINDS), most, counts.clip(min(most, FEWEST_POINTS), None))
         clean = zip(whole.points.split(list(whole.sizes)), whole.normals.split(list(whole.sizes)), counts, strict=True)
         spoiled = [
             spoil(random, points.numpy(), normals.numpy(), int(count), how.noise) for points, normals, count in clean

@@ -45,6 +45,10 @@ class Choices:
         values = dataclasses.asdict(self).items()
         return {name: value for name, value in values if value is not None and (name in names or not names)}
 
+    def within(self, shapes: Shapes) -> "Choices":
+        """No more points than the largest shape has."""
+        return dataclasses.replace(self, points=self.points and min(self.points, int(np.diff(shapes.ptr).max())))
+
     def find_preset(self, task: type[Task]) -> tuple[str, Preset]:
         name = self.preset or next(iter(task.presets))
         if name not in task.presets:
@@ -100,7 +104,8 @@ def plan(
         elif up is None:
             raise InputError(f"--turn {augmentation.turn} needs the shapes' vertical axis: add --up")
 
-    points = min(choices.points or preset.points, int(np.diff(training.ptr).max()))
+    points = dataclasses.replace(choices, points=choices.points or preset.points).within(training).points
+    assert points is not None
     held_out = len(validation or ())
     return Config(
         task.name,
