@@ -67,6 +67,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="continue the run in RUN, if there is one")
     existing.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
+    add("--start-from", type=Path, metavar="RUN", help="begin with another run's weights, to fine-tune them")
     add("--validation", type=_number(float, 0, 0.9), metavar="SHARE", help="of each class, held out (default: 0.1)")
     add("--up", type=str.lower, choices=AXES[:3], help="the shapes' vertical axis")
     add("--seed", type=_number(int, 0, 2**32), help="default: 0")

@@ -100,6 +100,17 @@ def test_a_classifier_from_training_to_predictions(classified, answer, tmp_path)
         )
 
 
+def test_a_run_starts_from_another_s_weights(classified, answer, refusal, tmp_path):
+    run, data = classified
+    train = "train", "classify", data, "--start-from", run, "--epochs", 1, "--learning-rate", 1e-9, "--out"
+    assert pcnn(*train, tmp_path / "tuned") == 0
+    before, after = (list(pcnn_triton.Predictor(path).model.parameters()) for path in (run, tmp_path / "tuned"))
+    torch.testing.assert_close(after, before)
+    assert "network and the new run's differ" in refusal(*train, tmp_path / "tuned", "--overwrite", "--preset", "paper")
+    assert "another folder" in refusal(*train, run, "--overwrite")
+    assert answer("eval", tmp_path / "tuned", data)["shapes"] == 12
+
+
 def test_other_data_is_matched_to_the_run_by_class_name(classified, answer, refusal, tmp_path):
     run, data = classified
     shutil.copytree(data / "cone" / "test", tmp_path / "one" / "Cone")

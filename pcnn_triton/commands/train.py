@@ -45,6 +45,10 @@ def run(
         raise InputError(f"{data} does not hold the shapes that {out} was started on, from {config.source.path}")
     if stored:
         _check_unchanged(out, stored, choices.within(training))
+    elif choices.start_from:  # refuse now, before an earlier run is replaced
+        if choices.start_from.resolve() == out.resolve():
+            raise InputError("--start-from must be another folder than --out; --resume continues a run")
+        RunFolder(choices.start_from).start_model(kind(config))
     if config.schedule.batch_size < 2 * accelerator.num_processes:
         raise InputError(f"--batch-size must be at least {2 * accelerator.num_processes}: two shapes for each process")
     del found

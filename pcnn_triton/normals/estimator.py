@@ -12,6 +12,7 @@ from pcnn_triton.normals.network import PyramidNetwork
 from pcnn_triton.normals.pieces import pieces
 from pcnn_triton.normals.pyramid import build_pyramid
 from pcnn_triton.normals.refine import LINKS
+from pcnn_triton.normals.sheets import is_two_faced
 from pcnn_triton.normals.signs import consistent_signs
 
 _NETWORK_SHARE = 0.9  # of the time
@@ -32,7 +33,10 @@ def estimate(
         normals[np.einsum("ij,ij->i", normals, viewpoints - points) < 0] *= -1
     else:
         wishes = outward if up is None else _upward_wishes(distinct, normals, outward, up)
-        normals *= consistent_signs(links, find_bridges(distinct, normals, outward), wishes)[:, None]
+        signs = consistent_signs(links, find_bridges(distinct, normals, outward), wishes)
+        if up is None:
+            signs = np.where(is_two_faced(outward * signs), np.copysign(1, outward), signs)
+        normals *= signs[:, None]
         normals = normals[places]
     report(1.0)
     return normals

@@ -72,6 +72,7 @@ class Config:
     schedule: Schedule
     source: Source
     seed: int
+    start_from: str | None = None  # the run whose weights this one began with
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=2, ensure_ascii=False) + "\n"

@@ -59,11 +59,13 @@ class Trainer:
         self._loss_sum = torch.zeros((), device=accelerator.device)
 
         torch.manual_seed(self._config.seed)
-        self._model = task.build().to(accelerator.device)
+        checkpoint, start = folder.read_checkpoint(), self._config.start_from
+        model = RunFolder(start).start_model(task) if start and not checkpoint else task.build()
+        self._model = model.to(accelerator.device)
         self.average = copy.deepcopy(self._model).eval().requires_grad_(False)
         self._optimiser = Optimiser(self._model, schedule, self.steps)
         self._stateful: dict[str, Any] = {"model": self._model, "average": self.average, "optimiser": self._optimiser}
-        if checkpoint := folder.read_checkpoint():
+        if checkpoint:
             self._restore(checkpoint)
         norms = (module for module in self._model.modules() if isinstance(module, torch.nn.BatchNorm1d))
         self._norms = [(norm, norm.momentum) for norm in norms if norm.momentum is not None]

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Choices:
     up: str | None = None
     validation: float | None = None
     seed: int | None = None
+    start_from: Path | None = None
 
     @staticmethod
     def of(config: Config) -> "Choices":
@@ -38,6 +40,7 @@ class Choices:
         return Choices(
             *(config.preset, schedule.epochs, schedule.batch_size, schedule.learning_rate, preprocessing.points),
             *(how.turn, how.stretch, preprocessing.up, config.source.validation_share, config.seed),
+            start_from=Path(config.start_from) if config.start_from else None,
         )
 
     def given(self, *names: str) -> dict:
@@ -119,6 +122,7 @@ def plan(
         schedule,
         Source(path, digest(training, validation), len(training), held_out, _share(choices.validation)),
         choices.seed or 0,
+        str(choices.start_from) if choices.start_from else None,
     )
 
 

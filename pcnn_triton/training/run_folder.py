@@ -70,6 +70,14 @@ class RunFolder:
             raise InputError(f"{self.weights} does not fit {self.config.name}: {str(error)[:200]}") from error
         return model.eval(), progress.get("epoch", task.config.schedule.epochs)
 
+    def start_model(self, task: Task) -> nn.Module:
+        """This run's model, for a new run of `task` to begin with."""
+        own = self.read_task()
+        for name in ("network", "options") + (() if task.name == "normals" else ("classes", "parts")):
+            if getattr(own.config, name) != getattr(task.config, name):
+                raise InputError(f"cannot start from {self.path}: its {name} and the new run's differ")
+        return self.read_model(own)[0].train()
+
     def write_results(self, model: nn.Module, rows: list[dict[str, float]]) -> None:
         _write(self.weights, model.state_dict(), {"epoch": len(rows)})
         with io.atomic(self.metrics) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
