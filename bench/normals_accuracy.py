@@ -7,6 +7,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from bench import open3d_normals
 from bench.report import markdown
@@ -29,6 +30,15 @@ def theirs(points, truth, neighbours):
     """Cosines with the truth. Open3D has no outside, so it is given the better of its two signs."""
     cosines = np.vecdot(open3d_normals.estimate_normals(points, *neighbours), truth)
     return cosines * np.sign(cosines.mean())
+
+
+def informed(points, truth, noise):
+    """Cosines for an estimator that is told the other points' true places and normals: what the noise alone costs."""
+    noisy = points + np.random.default_rng(0).normal(0, noise, points.shape)
+    distances, nearest = KDTree(points).query(noisy, 96)
+    likelihoods = np.exp(-0.5 * np.square(distances / noise)) * (nearest != np.arange(len(points))[:, None])
+    means = np.einsum("ij,ijk->ik", likelihoods, truth[nearest])
+    return np.vecdot(means, truth) / np.linalg.norm(means, axis=1).clip(1e-300)
 
 
 def compare(shapes, count, noise):
@@ -63,11 +73,13 @@ def draw(path, cases, found):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="an .npz file of points and normals, or a folder of closed meshes")
-    parser.add_argument("--picture", type=Path, help="of the last setting, with inward normals in red")
+    parser.add_argument("--picture", type=Path, help="of the first setting, with inward normals in red")
     options = parser.parse_args()
     data = load(options.data, max_points=16384, per_point="normals").train
     shapes = list(zip(np.split(data.points, data.ptr[1:-1]), np.split(data.normals, data.ptr[1:-1]), strict=True))
     rows, cases, found = zip(*(compare(shapes, *setting) for setting in SETTINGS), strict=True)
     print(markdown(["points", "noise", "1 - cos, ours", "Open3D", "angle, ours", "Open3D"], rows))
+    informed_error = np.mean([errors(informed(*shape, 0.01))[0] for shape in shapes])
+    print(f"\nTold the true surface, the last row's 1 - cos is {informed_error:.3f}.")
     if options.picture:
-        draw(options.picture, cases[-1], found[-1])
+        draw(options.picture, cases[0], found[0])

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from scipy.spatial import ConvexHull
+from scipy.spatial import ConvexHull, KDTree
 
 from pcnn_triton import estimate_normals, io
-from pcnn_triton.normals import estimator, pieces, planes, retrain, signs, solids, surfaces, weights
+from pcnn_triton.normals import estimator, pieces, planes, retrain, signs, solids, surfaces, variants, weights
 from pcnn_triton.training.normals import errors
 from tests.support.compare import shared_data
 from tests.support.folders import pcnn
@@ -95,6 +95,22 @@ def test_an_open_surface_takes_the_side_that_is_asked_for():
         assert cosines(points, truth, **options).max() < -0.9
 
 
+@pytest.mark.parametrize("count", [2000, 12_000])
+@pytest.mark.parametrize("bend", [0, 1])
+def test_a_noisy_plane_or_dome_has_one_side(count, bend):
+    random = np.random.default_rng(0)
+    flat = random.uniform(-0.7, 0.7, (count, 2))
+    heights = np.sqrt(1 - bend * np.square(flat).sum(1))
+    points = np.column_stack([flat, heights]) + random.normal(0, 0.01, (count, 3))
+    assert abs(np.sign(cosines(points, np.column_stack([bend * flat, heights]))).mean()) > 0.98
+
+
+def test_a_noisy_blade_has_two_sides():
+    random = np.random.default_rng(0)
+    sphere, radii = torch.nn.functional.normalize(torch.randn(8000, 3)).numpy(), np.array([1, 0.2, 0.025])
+    assert (cosines(sphere * radii + random.normal(0, 0.01, sphere.shape), sphere / radii) > 0).mean() > 0.8
+
+
 def test_up_leaves_a_closed_shape_facing_out():
     assert cosines(*torus(2000), up="z").min() > 0.9
 
@@ -169,6 +185,15 @@ def test_generated_shapes_are_closed_and_the_network_finds_their_outside(kind):
     # By the divergence theorem the mean normal vanishes, and the mean of x·n is three volumes over the area.
     assert np.linalg.norm(truth.mean(0)) < 0.06 and np.vecdot(points, truth).mean() > 0
     assert cosines(points, truth).mean() > 0.85
+
+
+@pytest.mark.parametrize("vary", [variants.blade, variants.piece])
+@pytest.mark.parametrize("seed", range(3))
+def test_variants_keep_their_normals_upright(vary, seed):
+    points, normals = vary(np.random.default_rng(seed), *torus(40_000))
+    lengths, nearest = KDTree(points).query(points, [2])
+    slopes = np.vecdot(points[nearest[:, 0]] - points, normals) / lengths[:, 0]
+    assert np.median(np.abs(slopes)) < 0.02
 
 
 def test_retraining_gives_weights_like_the_shipped_ones(tmp_path, monkeypatch):

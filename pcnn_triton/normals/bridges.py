@@ -8,7 +8,7 @@ _STRIDES = (12, 96, 768)
 _FEWEST = 128
 _NEIGHBOURS = 8
 _SURE = 2.0  # log-odds
-_STRENGTH = 20.0  # a bridge stands for many pairs of points
+_STRENGTH = 80.0  # a bridge stands for many pairs of points
 
 
 def find_bridges(points: np.ndarray, normals: np.ndarray, outward: np.ndarray) -> sparse.csr_array:

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from pcnn_triton.normals import sheets
 from pcnn_triton.normals.bridges import find_bridges
 from pcnn_triton.normals.distinct import distinct_points
 from pcnn_triton.normals.network import PyramidNetwork
 from pcnn_triton.normals.pieces import pieces
 from pcnn_triton.normals.pyramid import build_pyramid
 from pcnn_triton.normals.refine import LINKS
-from pcnn_triton.normals.sheets import is_two_faced
 from pcnn_triton.normals.signs import consistent_signs
 
 _NETWORK_SHARE = 0.9  # of the time
@@ -34,8 +34,8 @@ def estimate(
     else:
         wishes = outward if up is None else _upward_wishes(distinct, normals, outward, up)
         signs = consistent_signs(links, find_bridges(distinct, normals, outward), wishes)
-        if up is None:
-            signs = np.where(is_two_faced(outward * signs), np.copysign(1, outward), signs)
+        if up is None and not sheets.is_open(outward):
+            signs = np.where(sheets.is_two_faced(outward * signs), np.copysign(1, outward), signs)
         normals *= signs[:, None]
         normals = normals[places]
     report(1.0)
@@ -62,8 +62,10 @@ def _predict(
         neighbours[inside] = seen[nearest]
         done += size
         report(_NETWORK_SHARE * done / count)
-    for rank in range(LINKS):
-        odds[:, rank] *= np.sign(np.einsum("ij,ij->i", normals, normals[neighbours[:, rank]]))
+    is_open = sheets.is_open(outward)
+    for own, nearest in zip(odds.T, neighbours.T, strict=True):
+        cosines = np.vecdot(normals, normals[nearest])
+        own[:] = np.sign(cosines) * (sheets.one_sided(own, cosines) if is_open else own)
     starts = np.arange(0, odds.size + 1, LINKS, dtype=np.int32 if odds.size < 2**29 else np.int64)
     return normals, outward, sparse.csr_array((odds.ravel(), neighbours.ravel(), starts), shape=(count, count))
 

@@ -1,20 +1,28 @@
-"""Find thin sheets whose two faces noise has run together. Consistent signs would turn one face inward."""
+"""A noisy sheet has one side if it is an open surface, and two if it is a thin solid. Locally they look alike."""
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
+_SURE = 0.42  # the mean confidence on closed shapes is mostly above this, and on open scans below
+_FAMILIAR_POINTS = 16384
+_PER_DOUBLING = 0.08
+_SMOOTH = 3.0  # log-odds
 _WINDOW = 1024  # points in spatial order
 _MIXED = 0.06
-_SURE = 0.45  # the mean confidence on closed shapes is mostly above this, and on open scans below
-_CAUTION = 4.0
+
+
+def is_open(outward: np.ndarray) -> bool:
+    """Whether the cloud has no clear outside. One larger than any in training needs more confidence."""
+    doublings = max(np.log2(len(outward) / _FAMILIAR_POINTS), 0)
+    return bool(np.abs(np.tanh(outward / 2)).mean() < _SURE + _PER_DOUBLING * doublings)
+
+
+def one_sided(odds: np.ndarray, cosines: np.ndarray) -> np.ndarray:
+    """The log-odds that neighbours' true normals agree, raised where they are parallel."""
+    return np.maximum(odds, _SMOOTH * np.square(cosines))
 
 
 def is_two_faced(outward: np.ndarray) -> np.ndarray:
-    """Where the network is sure of both sides at once. `outward` are log-odds for normals with consistent signs.
-
-    Rough ground looks a little like that too, so a cloud with no clear outside needs stronger evidence.
-    """
+    """Where the network is sure of both sides at once. `outward` are log-odds for normals with consistent signs."""
     beliefs = np.tanh(outward / 2)
-    confidence = np.abs(beliefs)
-    mixed = uniform_filter1d(confidence, _WINDOW) - np.abs(uniform_filter1d(beliefs, _WINDOW))
-    return mixed > _MIXED + _CAUTION * max(_SURE - confidence.mean(), 0)
+    return uniform_filter1d(np.abs(beliefs), _WINDOW) - np.abs(uniform_filter1d(beliefs, _WINDOW)) > _MIXED

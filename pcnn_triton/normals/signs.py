@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 _DOUBT = 1.0  # log-odds below which a link says nothing
+_HUNCH = 1.5  # mean log-odds below which a region is not sure of its side
 _CONVICTION = 4.0
 
 
@@ -20,11 +21,11 @@ def consistent_signs(links: sparse.csr_array, bridges: sparse.csr_array, wishes:
         wishes: `[N]`, positive where a point on its own would keep its sign.
     """
     links = links.copy()
-    links.data = np.sign(links.data) * (np.abs(links.data) - _DOUBT).clip(0)
+    links.data = _beyond(links.data, _DOUBT)
     links = links + bridges
     links = links + links.T
     sizes, steps = np.ones(len(wishes)), []
-    while (membership := _join(links, wishes / sizes)) is not None:
+    while (membership := _join(links, _beyond(wishes / sizes, _HUNCH))) is not None:
         steps.append(membership)
         links = (membership.T.tocsr() @ links) @ membership
         links.data[links.indices == _rows(links)] = 0
@@ -34,6 +35,10 @@ def consistent_signs(links: sparse.csr_array, bridges: sparse.csr_array, wishes:
     for membership in reversed(steps):
         signs = membership @ signs
     return signs
+
+
+def _beyond(odds: np.ndarray, least: float) -> np.ndarray:
+    return odds - odds.clip(-least, least)
 
 
 def _rows(matrix: sparse.csr_array) -> np.ndarray:
