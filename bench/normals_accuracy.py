@@ -1,6 +1,6 @@
 """Score `estimate_normals` and Open3D on closed shapes, and print the table of docs/results.md.
 
-python -m bench.normals_accuracy DATA [--picture PNG]
+python -m bench.normals_accuracy DATA [--picture PNG --drawn INDEX...]
 """
 
 import argparse
@@ -22,7 +22,6 @@ SETTINGS = {
     (16384, 0): [(6, 10), (8, 8), (10, 10), (16, 16)],
     (16384, 0.01): [(30, 10), (30, 30), (45, 15), (70, 15)],
 }
-_DRAWN = 6
 _WRONG = (214, 39, 40)
 
 
@@ -59,21 +58,22 @@ def compare(shapes, count, noise):
     return row, cases, {"ours": ours, "Open3D": tries[scores[1:, 0].argmin()]}
 
 
-def draw(path, cases, found):
+def draw(path, drawn, cases, found):
     panels = []
     for name, cosines in found.items():
-        for index in np.linspace(0, len(cases) - 1, _DRAWN).astype(int):
+        for index in drawn:
             (points, truth), is_wrong = cases[index], cosines[index] < 0
             shades = (140 + 80 * truth[:, 1:2]).repeat(3, 1)
             colours = np.where(is_wrong[:, None], _WRONG, shades).astype(np.uint8)
             panels.append(pictures.Panel(f"{name}: {is_wrong.mean():.1%} inward", points, colours))
-    pictures.draw_clouds(path, panels, "y", _DRAWN, inches=2.2)
+    pictures.draw_clouds(path, panels, "y", len(drawn), inches=2.2)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="an .npz file of points and normals, or a folder of closed meshes")
     parser.add_argument("--picture", type=Path, help="of the first setting, with inward normals in red")
+    parser.add_argument("--drawn", type=int, nargs="+", default=[0], help="the shapes in the picture, from 0")
     options = parser.parse_args()
     data = load(options.data, max_points=16384, per_point="normals").train
     shapes = list(zip(np.split(data.points, data.ptr[1:-1]), np.split(data.normals, data.ptr[1:-1]), strict=True))
@@ -82,4 +82,4 @@ if __name__ == "__main__":
     informed_error = np.mean([errors(informed(*shape, 0.01))[0] for shape in shapes])
     print(f"\nTold the true surface, the last row's 1 - cos is {informed_error:.3f}.")
     if options.picture:
-        draw(options.picture, cases[0], found[0])
+        draw(options.picture, options.drawn, cases[0], found[0])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from pcnn_triton.models import Classifier, Segmenter
+from pcnn_triton.models import Classifier, ResidualClassifier, Segmenter
 
 POINTS, FEATURES, WEIGHT = torch.rand(6, 3), torch.rand(6, 2), torch.rand(27, 2, 4)
 BATCH = torch.tensor([0, 0, 0, 1, 1, 1])
@@ -82,6 +82,7 @@ CASES = {
         FEATURES, cloud()
     ),
     r"widths must have one more entry than levels": lambda: Classifier(3, widths=(8, 8)),
+    r"summaries must be at most the number of levels, 3": lambda: ResidualClassifier(3, summaries=4),
     r"features has 2 channels, but this model has extra_features=0": lambda: Segmenter(3)(POINTS, features=FEATURES),
     r"category must be from 0 to 15, but holds 16": lambda: Segmenter(3)(POINTS, category=torch.tensor([16])),
     r"points must be finite, but points\[4\]": lambda: Segmenter(3)(spoiled(torch.nan)),

@@ -75,7 +75,7 @@ def test_validation_is_a_share_of_each_class_and_apart_from_training():
 def test_users_shapes_are_mirrored_only_if_they_ask():
     shapes = spheres([20] * 4)
     assert planned("classify", shapes).augmentation.turn == "none"
-    assert planned("classify", shapes, up="y").augmentation.turn == "quarter"
+    assert planned("classify", shapes, up="y").augmentation.turn == "mirror"
 
 
 @pytest.mark.parametrize(("task", "preset"), [(name, preset) for name in TASKS for preset in TASKS[name].presets])

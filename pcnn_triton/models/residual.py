@@ -77,12 +77,13 @@ class Stage(nn.Module):
 
 
 class ResidualClassifier(nn.Module):
-    """A stem read only at the first level's points, a stage on each level, and the maximum and mean of the last.
+    """A stem read only at the first level's points, a stage on each level, and the last ones' maxima and means.
 
     Args:
         num_classes: logits for each cloud.
         levels: each stage's points: an integer is a count, a float a ratio.
         widths, depths: each stage's channels and bottlenecks.
+        summaries: how many levels, from the last, are summarised for the head.
         resolution: the point count beyond which the stem's σ stays fixed.
         dropout: before the last layer.
         extension: of every convolution; see `extend`.
@@ -100,6 +101,7 @@ class ResidualClassifier(nn.Module):
         levels: Sequence[int | float] = (256, 64, 16),
         widths: Sequence[int] = (64, 128, 256),
         depths: Sequence[int] = (1, 1, 1),
+        summaries: int = 1,
         resolution: int = 512,
         dropout: float = 0.3,
         extension: str = "density",
@@ -108,12 +110,16 @@ class ResidualClassifier(nn.Module):
         super().__init__()
         checks.whole_number("num_classes", num_classes)
         _check_stages(levels, widths, depths)
+        checks.whole_number("summaries", summaries)
+        if summaries > len(levels):
+            raise ValueError(f"summaries must be at most the number of levels, {len(levels)}, but got {summaries}")
         self.inputs = Inputs(**inputs)
         self.stem = Stem(self.inputs, widths[0], resolution, extension)
         self.pools = nn.ModuleList(map(LevelPool, levels))
         self.stages = _stages(widths[0], widths, depths, self.inputs.dim, extension)
+        self.sides = nn.ModuleList(Pointwise(width, 2 * widths[-1]) for width in widths[-summaries:-1])
         self.top = Pointwise(widths[-1], 2 * widths[-1])
-        self.hidden = nn.Sequential(Pointwise(4 * widths[-1], widths[-1]), nn.Dropout(dropout))
+        self.hidden = nn.Sequential(Pointwise(4 * widths[-1] * summaries, widths[-1]), nn.Dropout(dropout))
         self.head = nn.Linear(widths[-1], num_classes)
 
     def forward(
@@ -129,12 +135,15 @@ class ResidualClassifier(nn.Module):
         """As `Classifier.forward`."""
         values, fine = self.inputs(points, batch, ptr, batch_size, features, self.head.weight.dtype)
         _, cloud = self.pools[0](values[..., :1], fine, start)
-        rows = self.stem(values, fine, cloud)
+        rows, levels = self.stem(values, fine, cloud), []
         for index, (pool, stage) in enumerate(zip(self.pools, self.stages, strict=True)):
             if index:
                 rows, cloud = _pool_rows(pool, rows, cloud, start)
             rows = stage(rows, cloud)
-        logits = self.head(self.hidden(_summary(self.top(rows), cloud)))
+            levels.append((rows, cloud))
+        widenings = [*self.sides, self.top]
+        read = zip(widenings, levels[-len(widenings) :], strict=True)
+        logits = self.head(self.hidden(torch.cat([_summary(widen(rows), cloud) for widen, (rows, cloud) in read], 1)))
         return logits if cloud.layout.is_packed or points.ndim == 3 else logits[0]
 
 

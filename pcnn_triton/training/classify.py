@@ -10,13 +10,14 @@ from pcnn_triton.training.batches import Batch
 from pcnn_triton.training.config import Augmentation, Preset, Schedule
 from pcnn_triton.training.task import Records, Scores, Task, by_name
 
-_AUGMENTATION = Augmentation("quarter", stretch=1.2, noise=0.02, uneven=10, thinned=0.375, thinning=8)
+_AUGMENTATION = Augmentation("mirror", stretch=1.2, noise=0.02, uneven=10, thinned=0.375, thinning=8)
 _SCHEDULE = Schedule(60, learning_rate=4e-3, optimiser="muon", weight_decay=0.1, label_smoothing=0.2)
 # Pairs below this are lost in bfloat16's rounding and the sampling noise, and leaving them out halves the time.
 _RESIDUAL = {
-    "levels": [256, 64, 16],
-    "widths": [64, 128, 256],
-    "depths": [1, 1, 1],
+    "levels": [256, 96, 32],
+    "widths": [64, 160, 320],
+    "depths": [0, 2, 1],
+    "summaries": 2,
     "resolution": 512,
     "tolerance": 1e-2,
 }

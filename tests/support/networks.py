@@ -15,7 +15,7 @@ def small_model(name, **options):
     if name == "segmenter":
         return Segmenter(4, 3, levels=(0.25, 4), widths=(6, 8), dropout=0, **options)
     if name == "residual classifier":
-        return ResidualClassifier(5, levels=(12, 0.5), widths=(8, 8), depths=(1, 0), dropout=0, **options)
+        return ResidualClassifier(5, levels=(12, 0.5), widths=(8, 8), depths=(1, 0), summaries=2, dropout=0, **options)
     if name == "residual segmenter":
         return ResidualSegmenter(4, 3, levels=(0.25,), widths=(8,), depths=(0,), dropout=0, **options)
     if name == "pointnet classifier":
