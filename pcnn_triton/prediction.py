@@ -109,7 +109,7 @@ class Predictor:
         if category in trained or len(matches) == 1:
             return self.config.classes.index(category if category in trained else matches[0])
         found = "" if category is None else f", not {category!r}"
-        raise InputError(f"give the shape's category, one of {', '.join(trained)}{found}")
+        raise InputError(f"give the shape's category (--category), one of {', '.join(trained)}{found}")
 
 
 def predict(

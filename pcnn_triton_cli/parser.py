@@ -117,8 +117,8 @@ def _demo(parser: argparse.ArgumentParser) -> None:
     """Train, evaluate and draw on generated shapes, in about two minutes."""
     add = parser.add_argument
     add("--out", type=Path, metavar="FOLDER", help="default: a new pcnn-demo-* here")
-    add("--epochs", type=_number(int, 1), default=20, metavar="N", help="default: %(default)s")
-    add("--shapes", type=_number(int, 40, 100_000), default=1600, metavar="N", help="default: %(default)s")
+    add("--epochs", type=_number(int, 1), default=12, metavar="N", help="default: %(default)s")
+    add("--shapes", type=_number(int, 40, 100_000), default=1200, metavar="N", help="default: %(default)s")
 
 
 def _check(parser: argparse.ArgumentParser) -> None:

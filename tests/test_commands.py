@@ -207,6 +207,15 @@ def test_held_out_shapes_stay_held_out(segmented, answer, refusal):
     added.unlink()
 
 
+def test_a_changed_folder_is_known_from_another_working_directory(segmented, tmp_path, monkeypatch, refusal):
+    data = shutil.copytree(segmented[1], tmp_path / "shapes")
+    monkeypatch.chdir(tmp_path)
+    assert pcnn("train", "segment", "shapes", "--out", "run", "--epochs", 1, "--cpu") == 0
+    shutil.copy(data / "planet" / "0.npz", data / "planet" / "new.npz")
+    monkeypatch.chdir(data)
+    assert "has changed since training" in refusal("eval", "../run", ".")
+
+
 @pytest.mark.parametrize("preset", ["pyramid", "paper"])
 def test_a_normal_estimator_turns_its_answers_back(tmp_path_factory, answer, preset):
     run, data = trained_on_balls(tmp_path_factory, "normals", 8, "--preset", preset)

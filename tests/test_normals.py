@@ -245,7 +245,14 @@ def test_the_command_keeps_rows_and_columns(tmp_path, capsys):
 
     before = scan.read_bytes()
     np.save(tmp_path / "line.npy", np.outer(np.arange(9), [1, 1, 0]))
-    for source, target, cause in ((scan, scan, "scan.ply"), (tmp_path / "line.npy", out, "line.npy: the points lie")):
+    io.write(tmp_path / "other.ply", io.PointFile(points + 1).with_normals(truth))
+    io.write(tmp_path / "bare.ply", points)
+    for source, target, cause in (
+        (scan, scan, "scan.ply"),
+        (tmp_path / "line.npy", tmp_path / "new.ply", "line.npy: the points lie"),
+        (scan, tmp_path / "other.ply", "--overwrite"),
+        (tmp_path / "bare.ply", out, "--overwrite"),
+    ):
         capsys.readouterr()
         assert pcnn("normals", source, target) == 2 and cause in capsys.readouterr().err.splitlines()[-1]
     assert pcnn("normals", out, scan) == 2 and "--overwrite" in capsys.readouterr().err

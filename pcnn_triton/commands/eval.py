@@ -93,7 +93,7 @@ def _load(predictor: Predictor, path: Path, split: str | None, points: int | Non
         own = planning.split(data, str(path), config.source.validation_share) if is_own else None
         training, validation = own or (data.train, data.validation)
         name = split or ("validation" if is_own or validation is not None else "all")
-        if name == "all" and path.resolve() == Path(config.source.path).resolve():
+        if name == "all" and planning.place(path) in (config.source.place, planning.place(config.source.path)):
             raise InputError(
                 f"{path} has changed since training, so its held-out shapes are unknown; --split train scores them all"
             )

@@ -4,6 +4,8 @@ import contextlib
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 from pcnn_triton import io, pictures
 from pcnn_triton.axes import axis_vector
 from pcnn_triton.commands import console
@@ -27,8 +29,8 @@ def run(
         pictures.check_drawable(picture)
     file = console.read_file(source)
     io.check_writable(out, file)
-    if not overwrite and not _is_free(out):
-        raise InputError(f"{out} exists and is not an earlier result: add --overwrite to replace it")
+    if not overwrite and not _is_free(out, file):
+        raise InputError(f"{out} exists and may be another scan: add --overwrite to replace it")
     with console.progress("Estimating") as update:
         normals = file_normals(file, network, viewpoint, axis_vector(up) if up else None, lambda done: update(done, 1))
     finite = file.finite
@@ -41,10 +43,12 @@ def run(
         pictures.draw_clouds(picture, [panel], up, inches=8)
 
 
-def _is_free(out: Path) -> bool:
-    """A file without normals may be another scan, as in `pcnn normals *.ply`."""
+def _is_free(out: Path, file: io.PointFile) -> bool:
+    """Anything but an earlier result for these points may be another scan, as in `pcnn normals *.ply`."""
     if not out.exists() or not out.stat().st_size:
         return True
     with contextlib.suppress(InputError):
-        return io.read(out).normals is not None
+        old = io.read(out)
+        if old.normals is not None and old.columns.keys() <= file.with_normals(file.points).columns.keys():
+            return np.array_equal(old.points, file.points, equal_nan=True)
     return False

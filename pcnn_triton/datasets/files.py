@@ -63,7 +63,7 @@ def _parts(file: io.PointFile) -> np.ndarray:
     if len(unnamed := [name for name in file.columns if re.fullmatch(r"column_\d+", name)]) == 1:
         return file.columns[unnamed[0]]
     columns = ", ".join(["x", "y", "z", *file.columns])
-    raise FormatError(f"has no parts: it needs a column named part, pid, label, class or classification, not {columns}")
+    raise FormatError(f"has no parts: it needs one of the columns {', '.join(_PART_COLUMNS)}, not {columns}")
 
 
 def read_release(source: Source, options: Options, rng: np.random.Generator) -> Iterator[RawShape]:

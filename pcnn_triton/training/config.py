@@ -57,6 +57,7 @@ class Source:
     training_shapes: int
     validation_shapes: int
     validation_share: float
+    place: str | None = None  # a digest of the absolute path, which knows the folder again from anywhere
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,6 +87,10 @@ def digest(*splits: Shapes | None) -> str:
     return total.hexdigest()[:16]
 
 
+def place(path: str | Path) -> str:
+    return hashlib.sha256(os.fsencode(Path(path).resolve())).hexdigest()[:16]
+
+
 def plan(
     task: type[Task], data: Dataset, path: str, training: Shapes, validation: Shapes | None, choices: Choices
 ) -> Config:
@@ -120,7 +125,7 @@ def plan(
         Preprocessing(points, up),
         augmentation,
         schedule,
-        Source(path, digest(training, validation), len(training), held_out, _share(choices.validation)),
+        Source(path, digest(training, validation), len(training), held_out, _share(choices.validation), place(path)),
         choices.seed or 0,
         str(choices.start_from) if choices.start_from else None,
     )

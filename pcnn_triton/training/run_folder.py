@@ -75,7 +75,9 @@ class RunFolder:
         own = self.read_task()
         for name in ("network", "options") + (() if task.name == "normals" else ("classes", "parts")):
             if getattr(own.config, name) != getattr(task.config, name):
-                raise InputError(f"cannot start from {self.path}: its {name} and the new run's differ")
+                raise InputError(
+                    f"cannot start from {self.path} (preset {own.config.preset}): its {name} and the new run's differ"
+                )
         return self.read_model(own)[0].train()
 
     def write_results(self, model: nn.Module, rows: list[dict[str, float]]) -> None:
