@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.training.config import Augmentation
@@ -30,14 +30,15 @@ class Batch(NamedTuple):
         """`[P]`: each point's shape."""
         return torch.from_numpy(np.repeat(np.arange(len(self.sizes)), self.sizes)).to(self.points.device)
 
-    def inputs(self) -> tuple[Tensor, Tensor | None]:
-        """A network's `points` and `batch`: dense, which is faster, if the shapes are equally large."""
+    def through(self, model: nn.Module, **options: Tensor) -> Tensor:
+        """Dense, which is faster, if the shapes are equally large. `ptr` stays on the host, so nothing waits."""
         if len(set(self.sizes)) == 1:
-            return self.points.view(len(self.sizes), -1, 3), None
-        return self.points, self.owners
+            return model(self.points.view(len(self.sizes), -1, 3), **options)
+        return model(self.points, ptr=torch.from_numpy(np.cumsum([0, *self.sizes])), **options)
 
     def to(self, device: torch.device) -> "Batch":
-        moved = {name: value.to(device) for name, value in self._asdict().items() if isinstance(value, Tensor)}
+        tensors = {name: value for name, value in self._asdict().items() if isinstance(value, Tensor)}
+        moved = {name: value.to(device, non_blocking=device.type == "cuda") for name, value in tensors.items()}
         return self._replace(**moved)  # type: ignore[arg-type]
 
 

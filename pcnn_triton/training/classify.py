@@ -44,7 +44,7 @@ class Classify(Task):
         return (len(self.config.classes),)
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
-        return model(*batch.inputs()).float()
+        return batch.through(model).float()
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         return nn.functional.cross_entropy(outputs, batch.labels, label_smoothing=self.config.schedule.label_smoothing)

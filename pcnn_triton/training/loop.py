@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.errors import InputError, require
+from pcnn_triton.models.inputs import Inputs
 from pcnn_triton.training import batches, evaluation
 from pcnn_triton.training.optimiser import Optimiser
 from pcnn_triton.training.precision import is_bfloat16_faster
@@ -63,6 +64,9 @@ class Trainer:
         model = RunFolder(start).start_model(task) if start and not checkpoint else task.build()
         self._model = model.to(accelerator.device)
         self.average = copy.deepcopy(self._model).eval().requires_grad_(False)
+        for inputs in self._model.modules():
+            if isinstance(inputs, Inputs):
+                inputs.check = False  # shapes were checked when they were loaded, and a check waits for the GPU
         self._optimiser = Optimiser(self._model, schedule, self.steps)
         self._stateful: dict[str, Any] = {"model": self._model, "average": self.average, "optimiser": self._optimiser}
         if checkpoint:

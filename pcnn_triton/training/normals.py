@@ -72,7 +72,7 @@ class Normals(Task):
         """Each point's normal, then its loss, which needs more of the network's results than that."""
         truth = torch.zeros_like(batch.points) if batch.normals is None else batch.normals
         if not self._is_pyramid:
-            normals = model(*batch.inputs()).float().flatten(0, -2)
+            normals = batch.through(model).float().flatten(0, -2)
             return torch.cat([normals, 1 - (normals * truth).sum(1, keepdim=True)], 1)
         cell = CELL * 2 ** float(torch.empty(()).uniform_(*_CELL_OCTAVES)) if model.training else CELL
         clouds = [part.numpy() for part in batch.points.cpu().double().split(list(batch.sizes))]

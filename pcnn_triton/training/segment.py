@@ -50,7 +50,7 @@ class Segment(Task):
         return len(self.ids), len(self.config.classes)
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
-        logits = model(*batch.inputs(), category=batch.labels).float().flatten(0, -2)
+        logits = batch.through(model, category=batch.labels).float().flatten(0, -2)
         return logits.where(self._belongs.to(logits.device)[batch.labels][batch.owners], -torch.inf)
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:

@@ -1,0 +1,20 @@
+"""The arguments of `pcnn normals`."""
+
+import argparse
+from pathlib import Path
+
+from pcnn_triton_cli.options import AXES, add_device, add_picture, number
+
+
+def normals(parser: argparse.ArgumentParser) -> None:
+    """Add outward normals to a scan, with the weights that ship in the package."""
+    parser.add_argument("source", type=Path, metavar="SCAN")
+    parser.add_argument("out", type=Path, metavar="OUT", help="a PLY, PCD, LAS, LAZ, XYZ, CSV or NPZ file")
+    side = parser.add_mutually_exclusive_group()
+    side.add_argument(
+        "--viewpoint", nargs=3, type=number(float), metavar=("X", "Y", "Z"), help="where the scanner stood"
+    )
+    side.add_argument("--up", type=str.lower, choices=AXES, help="the side that an open surface faces")
+    parser.add_argument("--overwrite", action="store_true", help="replace OUT even if it is not an earlier result")
+    add_picture(parser, "draw the normals as colours")
+    add_device(parser)
