@@ -11,6 +11,7 @@ from pcnn_triton_cli.parser import build_parser
 _USER_ERROR = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
+_OUT_OF_MEMORY = ("out of memory", "DefaultCPUAllocator", "bad_alloc")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,6 +35,20 @@ def _run(command: str, options: dict[str, object]) -> int:
         except (InputError, OSError, ModuleNotFoundError) as error:
             _say(str(error))
             return _USER_ERROR
+        except (MemoryError, RuntimeError) as error:
+            if not _is_out_of_memory(error):
+                raise
+            _say(f"{command} ran out of memory: {_first_line(error) or 'the input is too large'}")
+            return _USER_ERROR
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """On a CPU, torch raises a plain RuntimeError, which only its words tell from a bug."""
+    return isinstance(error, MemoryError) or any(words in str(error) for words in _OUT_OF_MEMORY)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
 
 
 def _say(text: str) -> None:
