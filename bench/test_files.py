@@ -148,7 +148,7 @@ def test_write(measure, tmp_path, name, size, who):
     need_formats()
     file, peer = surface(SIZES[size], "mesh" in name), WRITE_PEERS[name]
     file = io.PointFile(file.points.astype(np.float32).astype(np.float64)) if name.endswith(".pcd") else file
-    function = (lambda path: io.write(path, file)) if who == "ours" else peer_writer(peer, file)
+    function = (lambda path: io.write(path, file, overwrite=True)) if who == "ours" else peer_writer(peer, file)
     measure("writing", f"{name}, {size}", who, function, [str(tmp_path / name)])
 
 

@@ -294,7 +294,7 @@ def test_conversions_keep_everything(tmp_path, first, second):
     st.lists(st.tuples(*[st.floats()] * 3), min_size=1, max_size=8), st.sampled_from([".ply", ".xyz", ".csv", ".npz"])
 )
 def test_any_floats_come_back_exactly_and_in_order(tmp_path, rows, suffix):
-    io.write(tmp_path / f"a{suffix}", rows)
+    io.write(tmp_path / f"a{suffix}", rows, overwrite=True)
     assert np.array_equal(io.read(tmp_path / f"a{suffix}").points, rows, equal_nan=True)
 
 

@@ -2,6 +2,7 @@
 
 from pcnn_triton.io.formats import READABLE, WRITABLE, check_writable, read, write
 from pcnn_triton.io.point_file import PointFile
+from pcnn_triton.io.reference_systems import Units
 from pcnn_triton.io.replacing import atomic
 
-__all__ = ["READABLE", "WRITABLE", "PointFile", "atomic", "check_writable", "read", "write"]
+__all__ = ["READABLE", "WRITABLE", "PointFile", "Units", "atomic", "check_writable", "read", "write"]

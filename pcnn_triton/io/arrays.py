@@ -2,7 +2,7 @@
 
 import math
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -132,8 +132,10 @@ def write_npz(path: Path, file: PointFile) -> None:
     save_archive(path, arrays)
 
 
-def read_kitti(path: Path) -> PointFile:
+def read_kitti(path: Path, columns: Sequence[str] | None = None) -> PointFile:
     """Rows of float32 x, y, z and reflectance. nuScenes, whose names end in .pcd.bin, adds the laser's ring."""
+    if columns:
+        return PointFile(*split_points(fields(np.fromfile(path, [(name, "<f4") for name in columns]))))
     names = ("intensity", "ring") if path.name.lower().endswith(".pcd.bin") else ("intensity",)
     width, size = 3 + len(names), path.stat().st_size
     if size % (4 * width):

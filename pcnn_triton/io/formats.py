@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from pcnn_triton.io import arrays, las, obj, off, pcd, ply, stl, text
 from pcnn_triton.io.failures import FormatError, blaming
 from pcnn_triton.io.point_file import PointFile
+from pcnn_triton.io.reference_systems import is_refuted
 from pcnn_triton.io.replacing import atomic
 from pcnn_triton.io.surface import checked_faces
 
-_READERS: dict[str, Callable[[Path], PointFile]] = {
+_READERS: dict[str, Callable[..., PointFile]] = {
     ".ply": ply.read,
     ".off": off.read,
     ".obj": obj.read,
@@ -37,8 +38,12 @@ READABLE = tuple(_READERS)
 WRITABLE = tuple(_WRITERS)
 
 
-def read(path: str | os.PathLike[str]) -> PointFile:
-    """A cloud or mesh, in the format that its extension names. Anything wrong with the file is an `InputError`."""
+def read(path: str | os.PathLike[str], *, columns: Sequence[str] | None = None) -> PointFile:
+    """A cloud or mesh, in the format that its extension names. Anything wrong with the file is an `InputError`.
+
+    `columns` names the columns of a table or a .bin file in order, or picks the three that hold x, y and z. Formats
+    that fix their coordinates ignore it, so one value serves a folder of mixed files.
+    """
     path = Path(path)
     with blaming(path):
         size = path.stat().st_size
@@ -49,8 +54,10 @@ def read(path: str | os.PathLike[str]) -> PointFile:
         if not size:
             raise FormatError("is empty")
         with np.errstate(invalid="ignore", over="ignore"):  # non-finite rows are expected
-            file = _READERS[path.suffix.lower()](path)
-        return dataclasses.replace(_checked(file), path=path, real_path=path.resolve())
+            reader = _READERS[path.suffix.lower()]
+            file = reader(path, columns) if reader in (text.read, arrays.read_kitti) else reader(path)
+        crs = None if is_refuted(file.crs, file.units, file.points) else file.crs
+        return dataclasses.replace(_checked(file), crs=crs, path=path, real_path=path.resolve())
 
 
 def _checked(file: PointFile) -> PointFile:
@@ -59,7 +66,9 @@ def _checked(file: PointFile) -> PointFile:
     return file if file.faces is None else dataclasses.replace(file, faces=checked_faces(file.faces, len(file.points)))
 
 
-def check_writable(path: str | os.PathLike[str], source: PointFile | str | os.PathLike[str] | None = None) -> None:
+def check_writable(
+    path: str | os.PathLike[str], source: PointFile | str | os.PathLike[str] | None = None, *, overwrite: bool = False
+) -> None:
     """Raise what `write` would refuse, before a long computation. `source` is the input, or its path."""
     path = Path(path)
     origin = source.real_path or source.path if isinstance(source, PointFile) else source
@@ -70,6 +79,8 @@ def check_writable(path: str | os.PathLike[str], source: PointFile | str | os.Pa
             raise FormatError(f"to be written, its extension must be one of {' '.join(WRITABLE)}")
         if path.exists() and not path.is_file():
             raise FormatError("is a folder, not a file" if path.is_dir() else "is not a regular file")
+        if os.path.lexists(path) and not overwrite:
+            raise FormatError("exists: add --overwrite to replace it (overwrite=True in Python)")
         folder = path.resolve().parent
         if not folder.is_dir():
             raise FormatError(f"the folder {path.parent} does not exist")
@@ -79,12 +90,12 @@ def check_writable(path: str | os.PathLike[str], source: PointFile | str | os.Pa
             las.check(source)
 
 
-def write(path: str | os.PathLike[str], file: PointFile | ArrayLike) -> None:
+def write(path: str | os.PathLike[str], file: PointFile | ArrayLike, *, overwrite: bool = False) -> None:
     """Write a `PointFile` or [N,3] points, all at once or not at all, and never over the file that was read."""
     path = Path(path)
     with blaming(path, "written"):
         file = file if isinstance(file, PointFile) else PointFile(np.asarray(file))
         file = _checked(dataclasses.replace(file, points=file.points.astype(np.float64, copy=False)))
-        check_writable(path, file)
+        check_writable(path, file, overwrite=overwrite)
         with atomic(path) as temporary:
             _WRITERS[path.suffix.lower()](temporary, file)

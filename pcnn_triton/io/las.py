@@ -26,6 +26,7 @@ from pcnn_triton.io.columns import (
 from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.laz import decompress
 from pcnn_triton.io.point_file import PointFile
+from pcnn_triton.io.reference_systems import system_of_las
 from pcnn_triton.io.rows import check_count
 
 _NORMALS = ("NormalX", "NormalY", "NormalZ")
@@ -49,7 +50,8 @@ def read(path: Path) -> PointFile:
     columns: Columns = {}
     for name in header.point_format.dimension_names:
         columns |= {} if name in ("X", "Y", "Z") else flattened(name, np.asarray(records[name]))
-    return PointFile(stack_points([np.asarray(records[axis]) for axis in "xyz"]), columns, las_header=header)
+    points, (crs, units) = stack_points([np.asarray(records[axis]) for axis in "xyz"]), system_of_las(header)
+    return PointFile(points, columns, las_header=header, crs=crs, units=units)
 
 
 def _check_header(path: Path, size: int) -> None:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from pcnn_triton.errors import InputError
 from pcnn_triton.io.columns import COLOURS, NORMALS, Columns, colour_bytes, colour_names, normal_names, without
+from pcnn_triton.io.reference_systems import UNSTATED, Units
 from pcnn_triton.io.surface import SurfaceSample, sample_surface
 
 
@@ -22,6 +23,9 @@ class PointFile:
     las_header: Any = None  # a laspy.LasHeader: scales, offsets and the coordinate system
     pcd_header: Any = None  # a pypcd4.MetaData: the image's width and height, and the viewpoint
     path: Path | None = None
+    crs: str | None = None  # for `pyproj.CRS`; in a geographic one, x is the longitude and y the latitude
+    units: Units = UNSTATED
+    viewpoints: np.ndarray | None = None  # [N,3] float64: where the scanner stood when it measured each point
     real_path: Path | None = dataclasses.field(default=None, repr=False)  # still right after a change of folder
 
     def __post_init__(self) -> None:
@@ -69,6 +73,7 @@ class PointFile:
         return sample
 
     def with_columns(self, /, **columns: ArrayLike) -> "PointFile":
+        """LAS keeps its point format: a new column becomes an extra dimension."""
         return self._replacing((), {name: np.asarray(column) for name, column in columns.items()})
 
     def with_normals(self, normals: ArrayLike) -> "PointFile":
@@ -76,6 +81,7 @@ class PointFile:
         return self._replacing(normal_names(self.columns), dict(zip(NORMALS, axes, strict=True)))
 
     def with_colours(self, colours: ArrayLike) -> "PointFile":
+        """LAS whose point format has no colours gets the next format that has them."""
         channels = self._per_point(colours, "colours").T
         if channels.dtype.kind not in "iu" or ((channels < 0) | (channels > 255)).any():
             raise self._error("colours must be integers from 0 to 255")

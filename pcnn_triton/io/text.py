@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from pcnn_triton.io.columns import (
     NORMALS,
     Columns,
     are_normals,
+    axes,
     colour_names,
     common_type,
     name_by_content,
@@ -26,6 +28,7 @@ from pcnn_triton.io.columns import (
 from pcnn_triton.io.dialect import COMMENT, Dialect, cells, detect
 from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.point_file import PointFile
+from pcnn_triton.io.reference_systems import system_of_names
 
 _HEAD = 2**14  # characters in which the first row is looked for, before the whole file is
 _PTS_COLUMNS = {1: ("intensity",), 4: ("intensity", *COLOURS)}
@@ -35,9 +38,16 @@ _NO_ROW = re.compile(rf'\n(?:{COMMENT.pattern}[^\n]*|[ \t,;|"]+(?=\n))'.encode()
 _COUNT_LINE = re.compile(rb"\n[ \t]*(\d+)[ \t]*(?=\n)")
 
 
-def read(path: Path) -> PointFile:
+def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
     text = path.read_text("utf-8-sig")
     dialect = _dialect(text)
+    if given:
+        is_choice = dialect.names is not None and len(given) == 3 and set(given) <= set(dialect.names)
+        names = dialect.names if dialect.names and is_choice else [*given, *[""] * (dialect.width - len(given))]
+        found = [names.index(name) for name in given] if is_choice else [at for at in axes(names) if at is not None]
+        if len(found) < 3 or len(names) != dialect.width:
+            raise FormatError(f"--columns must name x, y and z among its {dialect.width} columns")
+        dialect = dialect._replace(names=names, axes=found)
     start = 0
     for _ in range(dialect.first_row):
         start = text.index("\n", start) + 1
@@ -52,7 +62,8 @@ def read(path: Path) -> PointFile:
     if columns and not dialect.names:
         is_leica = path.suffix.lower() == ".pts" and promised is not None
         columns = _named(points, list(columns.values()), is_leica)
-    return PointFile(points, columns)
+    crs, units = system_of_names([dialect.names[axis] for axis in dialect.axes] if dialect.names else "xyz")
+    return PointFile(points, columns, crs=crs, units=units)
 
 
 def _named(points: np.ndarray, extras: list[np.ndarray], is_leica: bool) -> Columns:
