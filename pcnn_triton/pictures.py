@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from pcnn_triton import io
 from pcnn_triton.errors import InputError, require
+from pcnn_triton.io.failures import blaming
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 _DRAWN_POINTS = 200_000
@@ -33,12 +35,16 @@ def normal_colours(normals: np.ndarray) -> np.ndarray:
     return (127.5 * (np.nan_to_num(normals) + 1)).round().clip(0, 255).astype(np.uint8)
 
 
-def check_drawable(path: Path) -> None:
-    """Refuse before a long computation what would fail after it."""
+def check_drawable(path: Path, overwrite: bool = False) -> None:
+    """Refuse before a long computation what would fail after it, or would replace a file unasked."""
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"cannot draw {path}: a picture's name must end in {', '.join(SUFFIXES)}")
     if not path.parent.is_dir():
         raise InputError(f"cannot draw {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise InputError(f"cannot draw {path}: it is a folder")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists: add --overwrite to replace it, or choose another --picture")
     require("matplotlib")
 
 
@@ -94,7 +100,7 @@ def _figure(path: Path, width: float, height: float, layout: str | None = "const
     with require("matplotlib").rc_context({"text.parse_math": False, "text.usetex": False}):
         figure = require("matplotlib.figure").Figure((width, height), layout=layout)
         yield figure
-        with io.atomic(path) as temporary:
+        with blaming(path, "written"), io.atomic(path) as temporary:
             figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=100)
 
 

@@ -83,6 +83,7 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     add("--uneven", type=number(float, 1, 1e6), default=1.0, metavar="RATIO", help="favour one end of each shape")
     add("--seed", type=number(int, 0, 2**32), default=0, help="of the samples, noise and votes")
     add_picture(parser, "draw the confusion matrix (default: in RUN), or examples beside their ground truth")
+    add("--overwrite", action="store_true", help="replace an existing picture")
     add_json(parser)
     add_device(parser)
 
@@ -93,7 +94,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("run", type=Path, metavar="RUN")
     add("files", type=Path, nargs="+", metavar="FILE")
     add("--out", type=Path, help="a file or folder for per-point results (default: beside each FILE)")
-    add("--overwrite", action="store_true", help="replace earlier results")
+    add("--overwrite", action="store_true", help="replace existing results and pictures")
     add("--category", metavar="NAME", help="the shapes' class, for a segmenter that knows several")
     add("--up", type=str.lower, choices=AXES, help="the files' vertical axis, if it is not the training data's")
     _add_sampling(parser)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,15 +47,15 @@ def choose_device(name: str | None) -> torch.device:
         raise InputError(f"cannot use the device {name!r}: {error}") from error
 
 
-def read_file(path: Path) -> io.PointFile:
-    file = io.read(path)
+def read_file(path: Path, columns: Sequence[str] | None = None) -> io.PointFile:
+    file = io.read(path, columns=columns)
     if missing := int((~file.finite).sum()):
         note(f"{path}: {missing:,} of {len(file.points):,} rows are not finite, and are left out of the computation")
     return file
 
 
-def write_file(path: Path, file: io.PointFile) -> None:
-    io.write(path, file)
+def write_file(path: Path, file: io.PointFile, overwrite: bool = False) -> None:
+    io.write(path, file, overwrite=overwrite)
     if file.faces is not None and path.suffix.lower() not in (".ply", ".npz"):
         note(f"{path} has no faces: only PLY and NPZ hold them")
     if file.las_header is not None and path.suffix.lower() not in (".las", ".laz"):

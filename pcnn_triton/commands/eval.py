@@ -38,13 +38,14 @@ def run(
     uneven: float = 1.0,
     seed: int = 0,
     picture: Path | None = None,
+    overwrite: bool = False,
     as_json: bool = False,
     device: str | None = None,
 ) -> None:
     predictor = Predictor(run, console.choose_device(device))
     task, config = predictor.task, predictor.config
     if picture:
-        pictures.check_drawable(picture)
+        pictures.check_drawable(picture, overwrite)
     if predictor.epochs < config.schedule.epochs:
         console.note(f"{run} has had {predictor.epochs} of its {config.schedule.epochs} epochs.")
     split, shapes = _load(predictor, data, split, points)

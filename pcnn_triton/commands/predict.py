@@ -32,7 +32,7 @@ def run(
     config = predictor.config
     predictor.check(up=options.get("up"), category=options.get("category"))
     if picture:
-        pictures.check_drawable(picture)
+        pictures.check_drawable(picture, overwrite)
     targets = _targets(files, out, predictor.task.per_point, overwrite)
     if config.preprocessing.up and not options.get("up") and config.augmentation.turn != "any":
         console.note(f"Taking {config.preprocessing.up} as up, like the training data; --up names another axis.")
@@ -46,7 +46,7 @@ def run(
                 file = console.read_file(path)
                 prediction = predictor(file, **options)
                 if target:
-                    console.write_file(target, _with_answers(file, prediction))
+                    console.write_file(target, _with_answers(file, prediction), overwrite)
             except (InputError, OSError) as error:
                 console.note(f"pcnn: {error}")
                 continue
@@ -84,7 +84,7 @@ def _targets(files: list[Path], out: Path | None, column: str | None, overwrite:
     uses = Counter(path.resolve() for path in (*targets, *files))
     for target, file in zip(targets, files, strict=True):
         if file.exists():
-            io.check_writable(target, file)
+            io.check_writable(target, file, overwrite=overwrite)
         if uses[target.resolve()] > 1:
             raise InputError(f"{target} would be an input or another file's result too; predict these separately")
         if target.exists() and not overwrite:
