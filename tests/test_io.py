@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import itertools
 import os
 import struct
@@ -17,7 +18,8 @@ from pcnn_triton.errors import InputError, require
 from tests.support.compare import shared_data
 from tests.support.subprocesses import run_python
 
-laspy, *_ = (pytest.importorskip(name) for name in ("laspy", "lazrs", "pyarrow", "pypcd4"))
+laspy, *_ = (pytest.importorskip(name) for name in ("laspy", "lazrs", "pyarrow", "pypcd4", "pye57", "trimesh"))
+pytestmark = pytest.mark.filterwarnings("ignore:.* leaves out the")
 
 CORNERS = np.array([[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0.5, 0.5, 2]])
 POLYGONS = [[0, 1, 4], [0, 1, 2, 3], [1, 2, 4]]
@@ -35,6 +37,9 @@ MESHES = {
     "a.ply": PLY.format("ascii", 3, "") + VERTEX_LINES + FACE_LINES,
     "a.off": "OFF\n# a pyramid\n5 3 0\n" + VERTEX_LINES + FACE_LINES,
     "glued.OFF": "OFF5 3 0\n" + VERTEX_LINES + FACE_LINES.replace("\n", " 255 0 0\n"),
+    "wrapped.off": "OFF\n5 3 0\n" + VERTEX_LINES + "3 0 1\n4 4 0 1\n2 3\n3\n1 2 4\n",
+    "wrapped_in_colour.off": "OFF\n5 3 0\n" + VERTEX_LINES + "3 0 1\n4 9 9 9\n4 0 1\n2 3 9 9 9\n3 1 2 4 9 9 9\n",
+    "wrapped.ply": PLY.format("ascii", 3, "") + VERTEX_LINES.replace("1 ", "1\n") + FACE_LINES.replace("1 ", "1\n"),
     "a.obj": "mtllib gone.mtl\n"
     + OBJ_VERTICES
     + "vt 0 0\nf 1/1 2/1 5/1\ng b\nf 1//1 2//1 3//1 4//1\nf -4 -3 \\\n -1\n",
@@ -179,13 +184,15 @@ def test_lidar_sweeps(saved):
     sweep = np.hstack([np.random.default_rng(0).normal(size=(40, 3)), np.full((40, 2), [0.5, 3])]).astype("<f4")
     assert np.array_equal(io.read(saved("a.bin", sweep[:, :4].tobytes())).points, sweep[:, :3])
     assert np.array_equal(io.read(saved("a.pcd.bin", sweep.tobytes())).points, sweep[:, :3])
-    assert "five values" in refusal(io.read, saved("b.bin", sweep.tobytes()))
+    assert "--columns" in refusal(io.read, saved("b.bin", sweep.tobytes()))
 
 
 HUGE = 10**12
 BAD = [
     ("a.ply", "", "is empty"),
-    ("a.glb", "glTF", ".ply"),
+    ("a.fbx", "Kaydara", ".ply"),
+    ("a.glb", "glTF", "truncated"),
+    ("a.e57", "ASTM-E57" * 200, "cannot be read"),
     ("a.ply", "<html>", "not a PLY"),
     ("a.ply", MESHES["a.ply"].replace("vertex 5", f"vertex {HUGE}"), "truncated"),
     ("a.ply", MESHES["a.ply"].replace("face 3", "face 2"), "promises only"),
@@ -380,7 +387,7 @@ def test_a_new_las_grid_suits_the_units(tmp_path, size):
 
 def test_what_a_format_cannot_hold_is_never_lost_silently(tmp_path):
     file = io.PointFile(CORNERS)
-    with pytest.warns(UserWarning, match="kind is left out"):
+    with pytest.warns(UserWarning, match="leaves out the text column kind"):
         io.write(tmp_path / "a.ply", file.with_columns(kind=list("abcde"), **{"x": np.ones(5), "höhe (m)": np.ones(5)}))
     assert len(io.read(tmp_path / "a.ply").columns) == 2
     assert "64-bit" in refusal(io.write, tmp_path / "b.ply", file.with_columns(time=np.arange(5) + 2**60))
@@ -398,7 +405,17 @@ def test_the_input_is_never_overwritten(tmp_path, saved, monkeypatch):
     for name in ("a.ply", "soft.ply", "hard.ply"):
         assert "never overwritten" in refusal(io.write, tmp_path / name, file)
         assert "never overwritten" in refusal(io.check_writable, tmp_path / name, path)
+        assert "never overwritten" in refusal(functools.partial(io.write, overwrite=True), tmp_path / name, file)
     assert path.read_bytes() == MESHES["a.ply"].encode()
+
+
+@pytest.mark.parametrize("content", ["", "corrected labels"])
+def test_nothing_is_replaced_unasked(tmp_path, saved, content):
+    path = saved("a.ply", content)
+    assert "--overwrite" in refusal(io.write, path, CORNERS) and "--overwrite" in refusal(io.check_writable, path)
+    assert path.read_text() == content and os.listdir(tmp_path) == ["a.ply"]
+    io.write(path, CORNERS, overwrite=True)
+    assert io.read(path).points.tolist() == CORNERS.tolist()
 
 
 def test_other_refusals_to_write(tmp_path):
@@ -420,7 +437,7 @@ def test_atomic_replaces_only_on_success(tmp_path, saved):
 
 
 def test_extras_are_imported_only_when_needed():
-    with pytest.raises(ModuleNotFoundError, match=r"pip install 'pcnn-triton\[app\]'"):
-        require("a_library_that_is_missing")
+    with pytest.raises(ModuleNotFoundError, match=r"pip install a_library_that_is_missing$"):
+        require("a_library_that_is_missing.part")
     modules = run_python("-c", "import sys, pcnn_triton.io, pcnn_triton.datasets; print(*sys.modules)").stdout.split()
-    assert not {"h5py", "laspy", "pandas", "pyarrow", "pypcd4", "scipy"} & set(modules)
+    assert not {"h5py", "laspy", "pandas", "pyarrow", "pye57", "pypcd4", "scipy", "trimesh"} & set(modules)

@@ -50,6 +50,10 @@ SAME = {
     "trailing commas": "x,y,z\n" + each("{},{},{},"),
     "blank rows and comments": "\n" + ROWS.replace("\n", "\n\n  \n# a, b, c\n"),
     "Windows": "\ufeffx,y,z\r\n" + ROWS.replace("\n", "\r\n"),
+    "UTF-16": ("x\ty\tz\r\n" + ROWS.replace(",", "\t")).encode("utf-16"),
+    "Windows-1252": ("x,y,z,Intensität\n" + each("{},{},{},1")).encode("cp1252"),
+    "doubled carriage returns": ("x,y,z\n" + ROWS).replace("\n", "\r\r\n"),
+    "a count called n": "n,lat,lon,alt\n" + each("1,{1},{0},{2}"),
     "old Mac": ROWS.replace("\n", "\r"),
 }
 REFUSED = {
@@ -65,10 +69,9 @@ REFUSED = {
     "only id, x, y": "id,x,y\n1,2,3\n",
     "same axis": "X,X,y,z\n1,2,3,4\n",
     "column numbers": "0,1,2\n0.5,0.5,0.5\n",
-    "counts the rows": "".join(f"{index},0.5,1.5,2.5\n" for index in range(9)),
+    "may be an id": "".join(f"{index},0.5,1.5,2.5\n" for index in range(9)),
     "three plain numbers: '1 2'": "1 2\n3 4\n",
     "no points": "x,y,z\n",
-    "UTF-8": ROWS.encode("utf-16"),
 }
 
 

@@ -1,5 +1,6 @@
-"""NumPy's .npy and .npz, and KITTI's bare floats. Nothing is unpickled."""
+"""NumPy's .npy and .npz. Nothing is unpickled."""
 
+import dataclasses
 import math
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,19 +13,24 @@ from pcnn_triton.io.columns import (
     COLOURS,
     NORMALS,
     Columns,
+    axes,
     colour_names,
     flattened,
-    name_by_content,
     normal_names,
+    picked,
     renamed,
     split_points,
-    stack_points,
+    unused,
     without,
 )
 from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.naming import distinct, name_as_given, name_by_content, numbered
+from pcnn_triton.io.original import Original, are_same
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.records import fields
+from pcnn_triton.io.reference_systems import system_of_names
 from pcnn_triton.io.rows import check_count
+from pcnn_triton.io.surface import fans, uncut
 
 _POINTS = ("points", "xyz", "pos", "positions", "vertices", "coord", "coords")
 _TRIPLES = dict.fromkeys(("normals", "normal"), NORMALS) | dict.fromkeys(("colours", "colors", "color", "rgb"), COLOURS)
@@ -80,10 +86,23 @@ def save_archive(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
                 np.lib.format.write_array(stream, array, allow_pickle=False)
 
 
-def _table(array: np.ndarray) -> tuple[np.ndarray, Columns]:
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class NpzOriginal(Original):
+    arrays: dict[str, np.ndarray]
+
+
+def _parts(array: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of one cloud's array. Those of plain numbers have no names yet, and are numbered."""
     if array.dtype.names:
-        named = fields(array.ravel()).items()
-        return split_points({name: column for field in named for name, column in flattened(*field).items()})
+        return flattened(fields(array.ravel()))[0]
+    array = array[0] if array.ndim == 3 and len(array) == 1 else array
+    table = array[:, None] if array.ndim == 1 else array
+    return dict(zip(numbered(table.shape[1]), table.T, strict=True))
+
+
+def _table(array: np.ndarray, given: Sequence[str] | None) -> Columns:
+    if array.dtype.names:
+        return _parts(array)
     array = array[0] if array.ndim == 3 and len(array) == 1 else array
     if array.ndim != 2 or array.shape[1] < 3 or array.dtype.kind not in "iuf":
         raise FormatError(
@@ -91,57 +110,94 @@ def _table(array: np.ndarray) -> tuple[np.ndarray, Columns]:
         )
     if array.shape[1] > max(len(array), 16):
         raise FormatError(f"has shape {list(array.shape)}; transpose it so that each row is a point")
-    extras = array[:, 3:].T.astype(array.dtype.newbyteorder("="), order="C")
-    return np.ascontiguousarray(array[:, :3], np.float64), name_by_content(list(extras))
+    if not len(array):
+        raise FormatError("holds no points")
+    # Names meant for the wider tables of a folder do not fit bare points.
+    is_named = given is not None and (array.shape[1] > 3 or len(given) == 3)
+    names = name_as_given(given, array.shape[1])[0] if given and is_named else name_by_content(list(array.T))
+    return dict(zip(distinct(names), array.T, strict=True))
 
 
-def read_npy(path: Path) -> PointFile:
+def read_npy(path: Path, given: Sequence[str] | None = None) -> PointFile:
     with open(path, "rb") as stream:
-        return PointFile(*_table(_load(stream, path.stat().st_size)))
+        points, columns, axis_names = split_points(_table(_load(stream, path.stat().st_size), given), given)
+    crs, units = system_of_names(axis_names)
+    return PointFile(points, columns, crs=crs, units=units)
 
 
-def read_npz(path: Path) -> PointFile:
+def read_npz(path: Path, given: Sequence[str] | None = None) -> PointFile:
     with Archive(path) as archive:
         arrays = dict(archive)
-    faces = arrays.pop("faces", None)
-    if faces is not None and (faces.ndim != 2 or faces.shape[1] != 3):
-        raise FormatError(f"its faces have shape {list(faces.shape)}, not [faces, 3]")
-    if name := next((name for name in _POINTS if name in arrays), next(iter(arrays)) if len(arrays) == 1 else None):
-        points, columns = _table(arrays.pop(name))
-    elif arrays.keys() >= set("xyz"):
-        points, columns = stack_points([arrays.pop(axis) for axis in "xyz"]), {}
+    if main := next((name for name in _POINTS if name in arrays), next(iter(arrays)) if len(arrays) == 1 else None):
+        columns = _table(arrays[main], given)
+        held = {main: tuple(columns)}
+    elif None not in (places := picked([*arrays], given) or axes([*arrays])):
+        found = [name for index, name in enumerate(arrays) if index in places]
+        columns, held = {name: arrays[name].ravel() for name in found}, {name: (name,) for name in found}
     else:
         raise FormatError(f"has no array named points, only {', '.join(arrays) or 'none'}")
-    for name, array in arrays.items():
-        if name in _TRIPLES and array.shape == points.shape:
-            columns |= dict(zip(_TRIPLES[name], array.T, strict=True))
-        elif array.ndim in (1, 2) and len(array) == len(points):
-            columns |= flattened(name, array[:, 0] if array.shape[1:] == (1,) else array)
-    return PointFile(points, columns, faces)
+    points, columns, axis_names = split_points(columns, given)
+
+    for name, array in without(arrays, [*held, "faces"]).items():
+        if array.ndim not in (1, 2) or len(array) != len(points) or array.dtype.names or not array.size:
+            continue
+        parts = flattened({name: array[:, 0] if array.shape[1:] == (1,) else array})[0]
+        names = _TRIPLES[name] if name in _TRIPLES and len(parts) == 3 else tuple(parts)
+        held[name] = tuple(unused(part, [*columns, *axis_names]) for part in names)
+        columns |= dict(zip(held[name], parts.values(), strict=True))
+    unshared = tuple(f"array {name}" for name in arrays if name not in held and name != "faces")
+    faces = _triangles(arrays)
+    unshared += () if faces is None else uncut(np.array(arrays["faces"].shape[1:]))
+    original = NpzOriginal(rows=len(points), fields=held, axes=axis_names, unshared=unshared, arrays=arrays)
+    return PointFile(points, columns, faces, original=original)
+
+
+def _triangles(arrays: dict[str, np.ndarray]) -> np.ndarray | None:
+    if (faces := arrays.get("faces")) is None:
+        return None
+    if faces.ndim != 2 or faces.shape[1] < 3:
+        raise FormatError(f"its faces have shape {list(faces.shape)}, not [faces, 3 or more]")
+    return fans(faces)
 
 
 def write_npz(path: Path, file: PointFile) -> None:
     arrays, rest = {"points": file.points}, file.columns
-    for name, names in (("normals", normal_names(rest)), ("colours", colour_names(rest))):
-        if len(names) == 3:
-            arrays[name], rest = np.stack([rest[axis] for axis in names], 1), without(rest, names)
-    if file.faces is not None:
+    if isinstance(file.original, NpzOriginal):
+        arrays, rest = _own_arrays(file, file.original)
+    elif file.faces is not None:
         arrays["faces"] = file.faces
+    for name, names in (("normals", normal_names(rest)), ("colours", colour_names(rest))):
+        if len(names) == 3 and name not in arrays:
+            arrays[name], rest = np.stack([rest[axis] for axis in names], 1), without(rest, names)
     for name, column in renamed(rest, lambda name: name.replace("/", "_"), (*arrays, "faces")).items():
-        arrays[name] = np.array(column.tolist(), str) if column.dtype.kind in "OT" else column  # these would be pickled
+        arrays[name] = _unpickled(column)
     save_archive(path, arrays)
 
 
-def read_kitti(path: Path, columns: Sequence[str] | None = None) -> PointFile:
-    """Rows of float32 x, y, z and reflectance. nuScenes, whose names end in .pcd.bin, adds the laser's ring."""
-    if columns:
-        return PointFile(*split_points(fields(np.fromfile(path, [(name, "<f4") for name in columns]))))
-    names = ("intensity", "ring") if path.name.lower().endswith(".pcd.bin") else ("intensity",)
-    width, size = 3 + len(names), path.stat().st_size
-    if size % (4 * width):
-        raise FormatError(f"is truncated or not a lidar sweep: {size:,} bytes are not rows of {width} float32 values")
-    values = np.fromfile(path, "<f4")
-    if width == 4 and len(values) % 5 == 0 and (values[3::4] < 0).any() and (values[4::5] % 1 == 0).all():
-        raise FormatError("seems to have five values a row, not KITTI's four; end its name in .pcd.bin")
-    table = values.reshape(-1, width).T
-    return PointFile(stack_points(list(table[:3])), dict(zip(names, table[3:].copy(), strict=True)))
+def _unpickled(array: np.ndarray) -> np.ndarray:
+    return np.array(array.tolist(), str) if array.dtype.kind in "OT" else array
+
+
+def _records(old: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
+    layout = [(name, column.dtype) for name, column in zip(_parts(old), columns, strict=True)]
+    return np.rec.fromarrays(columns, layout).reshape(old.shape)
+
+
+def _own_arrays(file: PointFile, original: NpzOriginal) -> tuple[dict[str, np.ndarray], Columns]:
+    """The arrays that were read, with whatever has changed in them, and the columns that are new."""
+    held, new = original.sorted_into_fields(file.points, file.columns)
+    arrays = {}
+    for name, array in original.arrays.items():
+        if name not in original.fields or (name in held and are_same(held[name], _parts(array).values())):
+            arrays[name] = array
+        elif name in held and array.dtype.names:
+            arrays[name] = _records(array, held[name])
+        elif name in held:
+            arrays[name] = _unpickled(np.stack(held[name], 1)).reshape(array.shape)
+    if not all(name in held for name, names in original.fields.items() if set(names) & set(original.axes)):
+        arrays["points"] = file.points  # a column beside them was removed
+    if file.faces is None:
+        arrays = {name: array for name, array in arrays.items() if name != "faces" or not len(array)}
+    elif not np.array_equal(file.faces, np.asarray(_triangles(arrays))):
+        arrays["faces"] = file.faces
+    return arrays, new

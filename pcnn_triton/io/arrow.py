@@ -1,13 +1,14 @@
 """Numbers to and from text through Arrow, which parses twice as fast as NumPy and prints five times as fast."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from pcnn_triton.errors import require
 
-_BLOCK = 2**20
+_BLOCK = 2**20  # bytes
+_BATCH = 8192  # rows
 MISSING = (
     *("NA", "N/A", "n/a", "null", "NULL", "None"),
     *("#N/A", "#VALUE!", "#DIV/0!", "#NUM!", "#REF!", "#NAME?", "#NULL!"),  # spreadsheets
@@ -15,21 +16,21 @@ MISSING = (
 )
 
 
-def parse(
+def read_table(
     data: bytes,
     types: Sequence[str | None],
     delimiter: str = " ",
     decimal: str = ".",
     quote: str | bool = False,
     missing: Sequence[str] = ("", *MISSING),
-) -> list[np.ndarray]:
-    """One array per column. A type of None is inferred: integers, floats or text. Raises ValueError on a bad row."""
+) -> Any:
+    """Arrow's table. A type of None is inferred: integers, floats or text. Raises ValueError on a bad row."""
     arrow, csv = require("pyarrow"), require("pyarrow.csv")
     names = [str(index) for index in range(len(types))]
-    table = csv.read_csv(
+    return csv.read_csv(
         arrow.py_buffer(data),
         csv.ReadOptions(column_names=names, block_size=_BLOCK, use_threads=len(data) > 2 * _BLOCK),
-        csv.ParseOptions(delimiter=delimiter, quote_char=quote),
+        csv.ParseOptions(delimiter=delimiter, quote_char=quote, newlines_in_values=bool(quote) and b'"' in data),
         csv.ConvertOptions(
             column_types={name: arrow.type_for_alias(kind) for name, kind in zip(names, types, strict=True) if kind},
             decimal_point=decimal,
@@ -38,30 +39,63 @@ def parse(
             false_values=[],
         ),
     )
-    is_date = [arrow.types.is_temporal(column.type) for column in table.columns]
-    if any(is_date):
-        as_text = ["string" if date else kind for date, kind in zip(is_date, types, strict=True)]
-        return parse(data, as_text, delimiter, decimal, quote, missing)
-    return [_to_numpy(arrow, column) for column in table.columns]
 
 
-def _to_numpy(arrow: Any, column: Any) -> np.ndarray:
-    if arrow.types.is_string(column.type):
-        return np.array(column.to_pylist(), np.dtypes.StringDType())
+def parse(data: bytes, types: Sequence[str | None], *layout: Any, **options: Any) -> list[np.ndarray]:
+    """`read_table`, as one array for each column."""
+    return [to_numpy(column) for column in read_table(data, types, *layout, **options).columns]
+
+
+def to_numpy(column: Any) -> np.ndarray:
+    """Integers with gaps become floats with NaN, or text if floats would round them."""
+    types = require("pyarrow").types
+    if types.is_integer(column.type) and column.null_count:
+        extremes = require("pyarrow.compute").min_max(column).as_py().values()
+        column = column.cast("string") if any(abs(extreme or 0) > 2**53 for extreme in extremes) else column
+    if types.is_string(column.type) or types.is_temporal(column.type):
+        return np.array([cell or "" for cell in column.cast("string").to_pylist()], np.dtypes.StringDType())
     if column.null_count or not len(column):
-        return np.array(column.cast(arrow.float64(), safe=False).to_numpy())
+        return np.array(column.cast("float64", safe=False).to_numpy())
     return np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks])  # to_numpy would import pandas
 
 
+def from_numpy(column: np.ndarray) -> Any:
+    arrow = require("pyarrow")
+    if column.dtype.kind not in "iuf":
+        return arrow.array(column.tolist(), arrow.string())
+    buffer = arrow.py_buffer(np.ascontiguousarray(column, column.dtype.newbyteorder("=")))
+    return arrow.Array.from_buffers(arrow.type_for_alias(column.dtype.name), len(column), [None, buffer])
+
+
 def write_rows(file: BinaryIO, columns: Sequence[np.ndarray], delimiter: str) -> None:
-    """Each float is printed with the fewest digits that read back as itself."""
+    """Each float is printed with the fewest digits that read back as itself, and text is quoted."""
     arrow, csv = require("pyarrow"), require("pyarrow.csv")
+    table = arrow.Table.from_arrays([from_numpy(column) for column in columns], list(map(str, range(len(columns)))))
+    csv.write_csv(table, file, csv.WriteOptions(include_header=False, delimiter=delimiter, batch_size=_BATCH))
 
-    def to_arrow(column: np.ndarray) -> Any:
-        if column.dtype.kind not in "iuf":
-            return arrow.array(column.tolist(), arrow.string())
-        buffer = arrow.py_buffer(np.ascontiguousarray(column, column.dtype.newbyteorder("=")))
-        return arrow.Array.from_buffers(arrow.type_for_alias(column.dtype.name), len(column), [None, buffer])
 
-    table = arrow.Table.from_arrays([to_arrow(column) for column in columns], list(map(str, range(len(columns)))))
-    csv.write_csv(table, file, csv.WriteOptions(include_header=False, delimiter=delimiter, batch_size=8192))
+def quoted(cells: Any, pattern: str) -> Any:
+    """The cells, with quotes around those that match."""
+    compute = require("pyarrow.compute")
+    is_match = compute.match_substring_regex(cells, pattern)
+    if not compute.any(is_match).as_py():
+        return cells
+    doubled = compute.replace_substring(cells, '"', '""')
+    return compute.if_else(is_match, compute.binary_join_element_wise('"', doubled, '"', ""), cells)
+
+
+def lines(columns: Sequence[Any], delimiter: str, decimal: str, newline: str) -> Iterator[str]:
+    """The rows of Arrow arrays, many at a time. Text is printed as it is, and numbers as `write_rows` prints them."""
+    arrow, compute = require("pyarrow"), require("pyarrow.compute")
+
+    def printed(values: Any) -> Any:
+        if decimal == "." or not arrow.types.is_floating(values.type):
+            return values.cast("string")
+        cells = compute.replace_substring(values.cast("string"), ".", decimal)
+        return quoted(cells, decimal) if decimal == delimiter else cells
+
+    for batch in arrow.Table.from_arrays(list(columns), list(map(str, range(len(columns))))).to_batches(_BATCH):
+        if len(batch):
+            rows = compute.binary_join_element_wise(*map(printed, batch.columns), delimiter)
+            whole = arrow.ListArray.from_arrays(from_numpy(np.array([0, len(rows)], np.int32)), rows)
+            yield compute.binary_join(whole, newline)[0].as_py() + newline

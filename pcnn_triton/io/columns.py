@@ -1,7 +1,6 @@
 """What columns mean, whatever a format calls them."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -9,16 +8,18 @@ import numpy as np
 from pcnn_triton.io.failures import FormatError
 
 Columns = dict[str, np.ndarray]
+Fields = dict[str, tuple[str, ...]]  # for each field or array of a file, the columns that it became
 
 NORMALS = ("nx", "ny", "nz")
 COLOURS = ("red", "green", "blue")
 _GLANCE = 64  # rows: usually enough to refute a guess about a whole column
 _NORMAL_KEYS = (NORMALS, ("normalx", "normaly", "normalz"), ("normalsx", "normalsy", "normalsz"))
 _COLOUR_KEYS = (COLOURS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
+_UNIT = "(m|cm|mm|ft|usft|feet|deg|degrees)"
 _AXIS_PATTERNS = [  # for each axis, the most explicit first
-    (axis, f"(pos|position|point|coord|coordinate|p)?{axis}(pos|coord|coordinate|m|cm|mm|ft)?", *words)
+    (axis, f"(pos|position|point|coord|coordinate|p)?{axis}(pos|coord|coordinate)?", *words)
     for axis, *words in (
-        ("x", "points0|e|east|easting", "lon|long|longitude"),
+        ("x", "points0|e|east|easting", "lon|lng|long|longitude"),
         ("y", "points1|n|north|northing", "lat|latitude"),
         ("z", "points2|h|height|elev|elevation|alt|altitude", "depth"),
     )
@@ -38,14 +39,30 @@ def unused(name: str, taken: Iterable[str]) -> str:
 
 def axes(names: Sequence[str]) -> list[int | None]:
     """Where x, y and z are among these names."""
-    keys, found = [key(name) for name in names], []
-    for patterns in _AXIS_PATTERNS:
-        matches = ([index for index, word in enumerate(keys) if re.fullmatch(pattern, word)] for pattern in patterns)
-        best = next(filter(None, matches), [])
-        found.append([index for index in best if names[index] in ("x", "y", "z")] or best)
+    keys = [key(re.sub(rf"[_ ]{_UNIT}$|(?<=^[xyz]){_UNIT}$", "", name.lower())) for name in names]
+    matches = [
+        [[index for index, word in enumerate(keys) if re.fullmatch(pattern, word)] for pattern in patterns]
+        for patterns in _AXIS_PATTERNS
+    ]
+    # x and y of one kind come first, so that a count called n is not the partner of a longitude.
+    pairs = [(x, y) for x, y in zip(matches[0], matches[1], strict=True) if x and y]
+    x, y, z = (next(filter(None, axis), []) for axis in matches)
+    found = [[at for at in best if names[at] in ("x", "y", "z")] or best for best in (*next(iter(pairs), (x, y)), z)]
     if all(found) and (twice := next((best for best in found if len(best) > 1), None)):
-        raise FormatError(f"columns {names[twice[0]]!r} and {names[twice[1]]!r} name the same axis; rename one")
+        both = f"{names[twice[0]]!r} and {names[twice[1]]!r}"
+        raise FormatError(f"columns {both} name the same axis; choose x, y and z with --columns")
     return [best[0] if best else None for best in found]
+
+
+def picked(names: Sequence[str], given: Sequence[str] | None) -> list[int]:
+    """Where the three given names are among these, in any letter case, or nothing if they are not."""
+    if given is None or len(given) != 3:
+        return []
+    for spell in (str, lambda name: name.lower().replace(" ", ""), key):
+        spelt = [spell(name) for name in names]
+        if all(spelt.count(spell(name)) == 1 for name in given):
+            return [spelt.index(spell(name)) for name in given]
+    return []
 
 
 def stack_points(coordinates: Sequence[np.ndarray]) -> np.ndarray:
@@ -55,21 +72,33 @@ def stack_points(coordinates: Sequence[np.ndarray]) -> np.ndarray:
     return points
 
 
-def split_points(columns: Columns) -> tuple[np.ndarray, Columns]:
-    """The coordinates, and copies of the other columns that do not hold on to the file's buffer."""
+def split_points(columns: Columns, given: Sequence[str] | None = None) -> tuple[np.ndarray, Columns, tuple[str, ...]]:
+    """The coordinates, copies of the other columns that do not hold on to the file's buffer, and the axes' names."""
     names = list(columns)
-    chosen = [names[index] for index in axes(names) if index is not None]
+    chosen = tuple(names[index] for index in picked(names, given) or axes(names) if index is not None)
     if len(chosen) < 3:
-        raise FormatError(f"has no columns named x, y and z, only {', '.join(names) or 'none'}")
-    rest = {
-        name: column.astype(column.dtype.newbyteorder("=")) for name, column in columns.items() if name not in chosen
-    }
-    return stack_points([columns[name] for name in chosen]), rest
+        held = ", ".join(names) or "none"
+        raise FormatError(f"has no columns named x, y and z, only {held}; choose three with --columns")
+    rest = {name: column.astype(native(column.dtype)) for name, column in columns.items() if name not in chosen}
+    return stack_points([columns[name] for name in chosen]), rest, chosen
 
 
-def flattened(name: str, values: np.ndarray) -> Columns:
-    """[N] as it is, and [N,K] as K columns."""
-    return {name: values} if values.ndim == 1 else {f"{name}_{index}": column for index, column in enumerate(values.T)}
+def native(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def flattened(arrays: dict[str, np.ndarray]) -> tuple[Columns, Fields]:
+    """Each [N] array as it is, and each [N,K] as K columns."""
+    columns: Columns = {}
+    fields: Fields = {}
+    for name, values in arrays.items():
+        if values.ndim == 1:
+            fields[name] = (name,)
+        else:
+            names = (f"{name}_{index}" for index in range(values.shape[1]))
+            fields[name] = tuple(unused(part, arrays) if part in arrays else part for part in names)
+        columns |= dict(zip(fields[name], [values] if values.ndim == 1 else values.T, strict=True))
+    return columns, fields
 
 
 def _triple(columns: Columns, spellings: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
@@ -84,6 +113,17 @@ def normal_names(columns: Columns) -> tuple[str, ...]:
 def colour_names(columns: Columns) -> tuple[str, ...]:
     """Three channels, or the one column into which PCL packs them."""
     return _triple(columns, (*_COLOUR_KEYS, ("rgb",), ("rgba",)))
+
+
+def under_names(columns: Columns, names: Iterable[str]) -> Columns:
+    """The columns, with normals and colours spelt as they are among these names."""
+    theirs = dict.fromkeys(names, np.empty(0))
+    spellings: dict[str, str] = {}
+    for find in (normal_names, colour_names):
+        ours, wanted = find(columns), find(theirs)
+        if len(ours) == len(wanted) and not columns.keys() & set(wanted):
+            spellings |= dict(zip(ours, wanted, strict=True))
+    return {spellings.get(name, name): column for name, column in columns.items()}
 
 
 def without(columns: Columns, names: Sequence[str]) -> Columns:
@@ -111,35 +151,33 @@ def colour_bytes(columns: Columns) -> np.ndarray | None:
         return colours
     if colours.dtype.kind == "f":
         colours = np.nan_to_num(colours, posinf=0, neginf=0)
-        colours = np.rint(colours * 255 if colours.max() <= 1 else colours)
-    # Many LAS files hold 8-bit colours in their 16-bit fields, so the type does not tell the depth.
-    return (colours // 256 if colours.max() > 255 else colours).clip(0, np.int32(255)).astype(np.uint8)
+    full = _full_colour(colours)
+    return (np.rint(colours * 255) if full == 1 else colours // ((full + 1) // 256)).clip(0, np.int32(255)).astype("u1")
 
 
-def are_normals(vectors: np.ndarray) -> bool:
-    squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
-    is_unit = abs(squares - 1) < 0.05
-    # Real files have a few zero or NaN normals, but a column of zeros and ones is more likely a one-hot label.
-    is_mostly_unit = 2 * is_unit.sum() > len(vectors) and is_unit.sum() >= 0.99 * (squares > 0).sum()
-    return bool(is_mostly_unit and ((vectors != 0) & (vectors != 1)).any())
+def _full_colour(colours: np.ndarray) -> int:
+    """The value of white. Many LAS files hold 8 or 12 bits in their 16, so the type does not tell it."""
+    sample, top = colours[:: len(colours) // 4096 + 1], colours.max()
+    if colours.dtype.kind == "f":
+        if top <= 1 or ((sample % 1).any() and np.median(sample[sample > 0]) <= 1) or top < 2:
+            return 1  # highlights may exceed it
+        top = np.floor(top * 0.9)
+    if top <= 255:
+        return 255
+    is_widened = not (sample % 257).any() or not (sample % 256).any()
+    return 4095 if top <= 4095 and not is_widened else 65535
 
 
-def _are_bytes(values: np.ndarray) -> bool:
-    return bool(values.min() >= 0 and 1 < values.max() <= 255 and (values == np.floor(values)).all())
-
-
-def name_by_content(extras: Sequence[np.ndarray]) -> Columns:
-    """Names for the columns after x, y and z: normals and colours where only one place fits them, else numbers."""
-    names = [f"column_{index + 4}" for index in range(len(extras))]
-    is_free = [column.dtype.kind in "iuf" for column in extras]
-    for role, fits in ((NORMALS, are_normals), (COLOURS, _are_bytes)):
-        starts = [start for start in range(len(extras) - 2) if all(is_free[start : start + 3])]
-        starts = [start for start in starts if fits(np.stack(extras[start : start + 3]).T)]
-        if role is NORMALS and len(starts) > 1:  # on a plane, a zero component can be swapped for a column of zeros
-            starts = [start for start in starts if start % 3 == 0]
-        if len(starts) == 1:
-            names[starts[0] : starts[0] + 3], is_free[starts[0] : starts[0] + 3] = role, [False] * 3
-    return dict(zip(names, extras, strict=True))
+def fit_in_bytes(columns: Columns) -> bool:
+    """Whether `colour_bytes` keeps all that the colours hold."""
+    channels = [columns[name][:: len(columns[name]) // 4096 + 1] for name in colour_names(columns)]
+    if len(channels) != 3 or all(channel.dtype == np.uint8 for channel in channels):
+        return True
+    colours = np.stack(channels, 1).astype(np.float64)
+    return any(
+        bool(((abs(steps - np.rint(steps)) < 0.02) & (steps < 255.5)).all())
+        for steps in (colours * 255, colours, colours / 256, colours / 257)
+    )
 
 
 def renamed(columns: Columns, spell: Callable[[str], str], reserved: Iterable[str]) -> Columns:
@@ -154,11 +192,9 @@ def plain_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_") or "column"
 
 
-def numeric(columns: Columns, format_name: str) -> Columns:
+def numeric(columns: Columns) -> Columns:
     """The columns that a binary format can hold, in types that all of them have."""
-    if text := [name for name, column in columns.items() if column.dtype.kind not in "biuf"]:
-        warnings.warn(f"{format_name} cannot hold text, so {', '.join(text)} is left out; .csv keeps it", stacklevel=5)
-    return {name: common_type(column) for name, column in without(columns, text).items()}
+    return {name: common_type(column) for name, column in columns.items() if column.dtype.kind in "biuf"}
 
 
 def common_type(column: np.ndarray) -> np.ndarray:

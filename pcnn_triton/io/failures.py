@@ -19,8 +19,6 @@ def blaming(path: Path, action: str = "read") -> Iterator[None]:
         raise
     except FormatError as error:
         raise InputError(f"{path}: {error}") from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
     except Exception as error:  # parsers raise anything at all on a damaged file
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise InputError(f"{path}: cannot be {action}: {' '.join(cause.split())[:200]}") from error

@@ -2,39 +2,46 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pcnn_triton.io import arrays, las, obj, off, pcd, ply, stl, text
+from pcnn_triton.io import arrays, e57, glb, las, obj, off, pcd, ply, ply_writing, stl, sweeps, text, text_writing
 from pcnn_triton.io.failures import FormatError, blaming
+from pcnn_triton.io.las_grid import grid
+from pcnn_triton.io.losses import losses
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.reference_systems import is_refuted
 from pcnn_triton.io.replacing import atomic
 from pcnn_triton.io.surface import checked_faces
 
-_READERS: dict[str, Callable[..., PointFile]] = {
+_READERS_OF_COLUMNS: dict[str, Callable[[Path, Sequence[str] | None], PointFile]] = {
     ".ply": ply.read,
-    ".off": off.read,
-    ".obj": obj.read,
-    ".stl": stl.read,
     ".pcd": pcd.read,
-    **dict.fromkeys((".las", ".laz"), las.read),
     **dict.fromkeys((".xyz", ".xyzn", ".pts", ".csv", ".tsv", ".txt", ".asc"), text.read),
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
-    ".bin": arrays.read_kitti,
+    ".bin": sweeps.read,
+}
+_READERS: dict[str, Callable[[Path], PointFile]] = {  # of formats that fix where the coordinates are
+    **dict.fromkeys((".las", ".laz"), las.read),
+    ".e57": e57.read,
+    ".off": off.read,
+    ".obj": obj.read,
+    ".stl": stl.read,
+    ".glb": glb.read,
 }
 _WRITERS: dict[str, Callable[[Path, PointFile], None]] = {
-    ".ply": ply.write,
+    ".ply": ply_writing.write,
     ".pcd": pcd.write,
     **dict.fromkeys((".las", ".laz"), las.write),
-    **dict.fromkeys((".xyz", ".csv", ".txt"), text.write),
+    **dict.fromkeys((".xyz", ".csv", ".txt"), text_writing.write),
     ".npz": arrays.write_npz,
 }
-READABLE = tuple(_READERS)
+READABLE = (*_READERS_OF_COLUMNS, *_READERS)
 WRITABLE = tuple(_WRITERS)
 
 
@@ -44,20 +51,30 @@ def read(path: str | os.PathLike[str], *, columns: Sequence[str] | None = None) 
     `columns` names the columns of a table or a .bin file in order, or picks the three that hold x, y and z. Formats
     that fix their coordinates ignore it, so one value serves a folder of mixed files.
     """
-    path = Path(path)
+    path, suffix = Path(path), Path(path).suffix.lower()
     with blaming(path):
+        given = _given(columns)
         size = path.stat().st_size
         if not path.is_file():
             raise FormatError("is a folder, not a file" if path.is_dir() else "is not a regular file")
-        if path.suffix.lower() not in _READERS:
+        if suffix not in READABLE:
             raise FormatError(f"its extension must be one of {' '.join(READABLE)}")
         if not size:
             raise FormatError("is empty")
         with np.errstate(invalid="ignore", over="ignore"):  # non-finite rows are expected
-            reader = _READERS[path.suffix.lower()]
-            file = reader(path, columns) if reader in (text.read, arrays.read_kitti) else reader(path)
+            file = _READERS[suffix](path) if suffix in _READERS else _READERS_OF_COLUMNS[suffix](path, given)
         crs = None if is_refuted(file.crs, file.units, file.points) else file.crs
         return dataclasses.replace(_checked(file), crs=crs, path=path, real_path=path.resolve())
+
+
+def _given(columns: Sequence[str] | None) -> list[str] | None:
+    if columns is None:
+        return None
+    names = [name.strip() for name in (columns.split(",") if isinstance(columns, str) else columns)]
+    named = list(filter(None, names))
+    if len(named) < 3 or len(set(named)) < len(named):
+        raise FormatError(f"--columns needs at least three names and none twice, but got {','.join(names)}")
+    return names
 
 
 def _checked(file: PointFile) -> PointFile:
@@ -87,15 +104,25 @@ def check_writable(
         if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
             raise FormatError("cannot be written: permission denied")
         if isinstance(source, PointFile) and _WRITERS[path.suffix.lower()] is las.write:
-            las.check(source)
+            grid(source.points, source.las_header)
 
 
 def write(path: str | os.PathLike[str], file: PointFile | ArrayLike, *, overwrite: bool = False) -> None:
-    """Write a `PointFile` or [N,3] points, all at once or not at all, and never over the file that was read."""
+    """Write a `PointFile` or [N,3] points, all at once or not at all, and never over the file that was read.
+
+    A file written in the format that it was read from keeps all that it had. What another format leaves out is named
+    in a warning.
+    """
     path = Path(path)
     with blaming(path, "written"):
         file = file if isinstance(file, PointFile) else PointFile(np.asarray(file))
         file = _checked(dataclasses.replace(file, points=file.points.astype(np.float64, copy=False)))
-        check_writable(path, file, overwrite=overwrite)
+        check_writable(path, file.real_path or file.path, overwrite=overwrite)
+        lost = losses(file, path.suffix.lower())
+        if file.original and file.original.rows != len(file.points):
+            file = dataclasses.replace(file, original=None)
         with atomic(path) as temporary:
             _WRITERS[path.suffix.lower()](temporary, file)
+            check_writable(path, overwrite=overwrite)  # another process may have written it meanwhile
+    if lost:
+        warnings.warn(f"{path} leaves out the {', '.join(lost)}", stacklevel=2)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from pcnn_triton.errors import require
+from pcnn_triton.io import las_extras
 from pcnn_triton.io.columns import (
     COLOURS,
     Columns,
     cast_if_exact,
     colour_names,
-    decimal_places,
     flattened,
     key,
     normal_names,
@@ -21,9 +21,11 @@ from pcnn_triton.io.columns import (
     plain_name,
     renamed,
     stack_points,
+    under_names,
     without,
 )
 from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.las_grid import grid
 from pcnn_triton.io.laz import decompress
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.reference_systems import system_of_las
@@ -31,31 +33,36 @@ from pcnn_triton.io.rows import check_count
 
 _NORMALS = ("NormalX", "NormalY", "NormalZ")
 _WITH_COLOUR = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}  # point formats
-_MOST_STEPS = 2**31 - 2
+_WAVEFORMS = 65535  # their record's id
+_WAVEFORM_POINTER = 227  # its place in the header
 
 
 def read(path: Path) -> PointFile:
     laspy, size = require("laspy"), path.stat().st_size
-    _check_header(path, size)
-    with laspy.open(path) as reader:
+    with las_extras.HidingRecords(path, _check_header(path, size)) as stream:
+        reader = laspy.LasReader(stream)
         header = reader.header
         if not header.point_count:
             raise FormatError("holds no points")
+        if descriptors := las_extras.take_descriptors(header):
+            header.vlrs.append(las_extras.apply(header.point_format, descriptors))
         if header.are_points_compressed:
             records = decompress(path, reader)
         else:
             end = header.start_of_first_evlr if header.number_of_evlrs else size
             check_count(header.point_count, (end - header.offset_to_point_data) // header.point_format.size, "points")
             records = reader.read_points(-1)
-    columns: Columns = {}
-    for name in header.point_format.dimension_names:
-        columns |= {} if name in ("X", "Y", "Z") else flattened(name, np.asarray(records[name]))
+        waveforms = header.start_of_waveform_data_packet_record
+        if header.version.minor == 3 and header.offset_to_point_data < waveforms <= size - 60:
+            stream.seek(waveforms)  # LAS 1.3 has this one extended record, which laspy skips
+            header.evlrs = laspy.vlrs.vlrlist.VLRList.read_from(stream, 1, extended=True)
+    columns = flattened({name: np.asarray(records[name]) for name in list(header.point_format.dimension_names)[3:]})[0]
     points, (crs, units) = stack_points([np.asarray(records[axis]) for axis in "xyz"]), system_of_las(header)
     return PointFile(points, columns, las_header=header, crs=crs, units=units)
 
 
-def _check_header(path: Path, size: int) -> None:
-    """laspy reads as many records, of whatever length, as the header names, whether or not they are there."""
+def _check_header(path: Path, size: int) -> int:
+    """Where the points start. laspy reads as many records as the header names, whether or not they are there."""
     with open(path, "rb") as stream:
         start = stream.read(247).ljust(247, b"\0")
         if not start.startswith(b"LASF"):
@@ -68,112 +75,119 @@ def _check_header(path: Path, size: int) -> None:
             end, extended = end + 60 + int.from_bytes(stream.read(8), "little"), extended - 1
     if max(first_point, 54 * records, end, 227) > size:
         raise FormatError("is truncated: its header promises more than the file holds")
-
-
-def check(file: PointFile) -> None:
-    if missing := int((~file.finite).sum()):
-        raise FormatError(f"LAS cannot hold the {missing:,} rows that are not finite; write .ply or .pcd")
+    return int(first_point)
 
 
 def write(path: Path, file: PointFile) -> None:
     laspy, is_compressed = require("laspy"), path.suffix.lower() == ".laz"
     if is_compressed:
         require("lazrs")
-    header = copy.deepcopy(file.las_header) if file.las_header else _new_header(file.points)
+    axes = grid(file.points, file.las_header)
+    header = copy.deepcopy(file.las_header) if file.las_header else _new_header(file.crs)
+    header.scales, header.offsets = np.array([axis.scale for axis in axes]), np.array([axis.offset for axis in axes])
     header.version = max(header.version, laspy.header.Version(1, 1))  # laspy reads 1.0 but does not write it
     # A cloud-optimised file's index describes chunks that rewriting does not keep.
     for records in filter(None, (header.vlrs, header.evlrs)):
         records[:] = [record for record in records if record.user_id != "copc"]
-    if colour_names(file.columns) and header.point_format.id in _WITH_COLOUR:
-        point_format = laspy.PointFormat(_WITH_COLOUR[header.point_format.id])
-        point_format.dimensions.extend(header.point_format.extra_dimensions)
-        header.set_version_and_point_format(max(header.version, laspy.header.Version(1, 2)), point_format)
-    columns = _declare(header, _columns(file))
+    columns, extra_bytes = _declare(header, file)
 
     records = laspy.ScaleAwarePointRecord.zeros(len(file.points), header=header)
-    for name, values, scale, offset in zip("XYZ", file.points.T, header.scales, header.offsets, strict=True):
-        steps = np.rint((values - offset) / scale)
-        if steps.min() < -(2**31) or steps.max() >= 2**31:
-            raise FormatError("the points do not fit the LAS header's scales and offsets")
-        records[name] = steps
+    for name, axis in zip("XYZ", axes, strict=True):
+        records[name] = axis.steps
     if not file.las_header:
         records["return_number"] = records["number_of_returns"] = np.ones(len(file.points), np.uint8)
     for name, values in columns.items():
-        records[name] = values
+        (records.array if name in records.array.dtype.names else records)[name] = values
+    if is_compressed and header.point_format.id in (9, 10) and np.ptp(np.asarray(records["scanner_channel"])):
+        raise FormatError("lazrs, which compresses LAZ, damages the wave packets of several channels; write .las")
+    if extra_bytes.extra_bytes_structs:
+        header.vlrs.append(las_extras.sealed(extra_bytes, records.array))
     # Names in the header are often not ASCII, and their bytes are passed on as they are.
     with laspy.open(path, "w", header=header, do_compress=is_compressed, encoding_errors="ignore") as writer:
         writer.write_points(records)
-        if header.evlrs:
-            writer.write_evlrs(header.evlrs)
+    if header.evlrs:
+        _append_records(path, header)
 
 
-def _new_header(points: np.ndarray) -> Any:
-    """Steps of the coordinates' own last decimal place, or else the finest that 32 bits allow."""
+def _append_records(path: Path, header: Any) -> None:
+    """Extended records. laspy writes none for LAS 1.3, and leaves the pointer to the waveforms where it was."""
+    with open(path, "rb+") as stream:
+        first, waveforms = stream.seek(0, 2), 0
+        for record in header.evlrs:
+            waveforms = stream.tell() if (record.user_id, record.record_id) == ("LASF_Spec", _WAVEFORMS) else waveforms
+            type(header.evlrs)([record]).write_to(stream, as_extended=True, encoding_errors="ignore")
+        stream.seek(_WAVEFORM_POINTER)
+        stream.write(struct.pack("<Q", waveforms))
+        if header.version.minor >= 4:
+            stream.write(struct.pack("<QI", first, len(header.evlrs)))
+
+
+def _new_header(crs: str | None) -> Any:
     header = require("laspy").LasHeader(version="1.4", point_format=6)
     header.global_encoding.wkt = True  # required from point format 6 on
-    scales, offsets = [], []
-    for values in np.ascontiguousarray(points.T):
-        low, high, places = values.min(), values.max(), decimal_places(values)
-        finest = int(np.floor(np.log10(_MOST_STEPS / max(high - low, 1e-9))))
-        places = finest if places is None else min(max(places, 3), finest)
-        scales.append(10.0**-places)
-        offsets.append(round(float(low + high) / 2, min(places, 0 if high - low > 1 else places)))
-    header.scales, header.offsets = np.array(scales), np.array(offsets)
+    if crs:
+        header.add_crs(require("pyproj").CRS(crs))
     return header
 
 
-def _columns(file: PointFile) -> Columns:
-    channels = [file.columns[name] for name in colour_names(file.columns)]
-    columns = numeric(without(file.columns, normal_names(file.columns) + colour_names(file.columns)), "LAS")
-    if len(channels) == 3 and all(channel.dtype == np.uint16 for channel in channels):
-        columns |= dict(zip(COLOURS, channels, strict=True))
-    elif (colours := file.colours) is not None:
-        columns |= dict(zip(COLOURS, colours.T * np.uint16(257), strict=True))
-    return columns if (normals := file.normals) is None else columns | dict(zip(_NORMALS, normals.T, strict=True))
+def _declare(header: Any, file: PointFile) -> tuple[Columns, Any]:
+    """The stored values by dimension, and the record of extra ones. A column that fits no dimension gets a new one."""
+    laspy, descriptors = require("laspy"), las_extras.take_descriptors(header)
+    las_extras.apply(header.point_format, descriptors)
+    columns, needs_colours = _columns(file, list(header.point_format.extra_dimension_names))
+    if needs_colours and header.point_format.id in _WITH_COLOUR:
+        version = max(header.version, laspy.header.Version(1, 2))
+        header.set_version_and_point_format(version, laspy.PointFormat(_WITH_COLOUR[header.point_format.id]))
+        las_extras.apply(header.point_format, descriptors)
+
+    dimensions = list(header.point_format.dimensions)[3:]
+    taken = {dimension.name: _take(columns, dimension, header.point_format) for dimension in dimensions}
+    placed = {name: values for name, values in taken.items() if values is not None}
+    descriptors = [descriptor for descriptor in descriptors if descriptor.format_name() in placed]
+    las_extras.apply(header.point_format, descriptors)
+    new = renamed(numeric(columns), lambda name: plain_name(name)[:28], las_extras.reserved_names(header.point_format))
+    descriptors += [las_extras.describe(name, column.dtype) for name, column in new.items()]
+    return placed | new, las_extras.apply(header.point_format, descriptors)
 
 
-def _declare(header: Any, columns: Columns) -> Columns:
-    """The columns by dimension. Those that no dimension of the header can hold get an extra one."""
-    placed, columns = {}, dict(columns)
-    for dimension in list(header.point_format.dimensions)[3:]:
-        values = _take(columns, dimension)
-        if values is not None:
-            placed[dimension.name] = values
-        elif not dimension.is_standard:
-            header.remove_extra_dim(dimension.name)
-    taken = ("x", "y", "z", *header.point_format.dimension_names, *header.point_format.dtype().names)
-    extras = renamed(columns, lambda name: plain_name(name)[:28], taken)
-    if extras:
-        describe = require("laspy").ExtraBytesParams
-        header.add_extra_dims([describe(name, column.dtype.newbyteorder("=")) for name, column in extras.items()])
-    return placed | extras
+def _columns(file: PointFile, extra_names: list[str]) -> tuple[Columns, bool]:
+    """The columns under LAS's names, or the file's own, and whether the point format must have colours."""
+    has_normals = normal_names(dict.fromkeys(extra_names, np.empty(0)))
+    columns = under_names(file.columns, extra_names if has_normals else [*extra_names, *_NORMALS])
+    channels = colour_names(columns)
+    if set(channels) <= set(extra_names):
+        return columns, False
+    colours = [columns[name] for name in channels]
+    if len(colours) != 3 or any(channel.dtype != np.uint16 for channel in colours):
+        colours = list(np.asarray(file.colours).T * np.uint16(257))
+    return without(columns, channels) | dict(zip(COLOURS, colours, strict=True)), True
 
 
-def _take(columns: Columns, dimension: Any) -> np.ndarray | None:
-    """Remove and return this dimension's values, if the columns have some that it can hold."""
+def _take(columns: Columns, dimension: Any, point_format: Any) -> np.ndarray | None:
+    """Remove this dimension's columns and return the values to store, if it has columns that it can hold."""
+    names = [dimension.name]
     if dimension.num_elements > 1:
-        names = [f"{dimension.name}_{index}" for index in range(dimension.num_elements)]
-    else:
-        alike = (name for name in columns if dimension.is_standard and key(name) == key(dimension.name))
-        names = [dimension.name if dimension.name in columns else next(alike, dimension.name)]
-    if not columns.keys() >= set(names):
+        empty = {other.name: np.empty((0, *other.dtype.shape)) for other in point_format.extra_dimensions}
+        names = list(flattened(empty)[1][dimension.name])
+    elif dimension.is_standard and dimension.name not in columns:
+        names = [name for name in columns if key(name) == key(dimension.name)][:1]
+    if not names or not all(name in columns and columns[name].dtype.kind in "biuf" for name in names):
         return None
-    values = columns[names[0]] if len(names) == 1 else np.stack([columns[name] for name in names], 1)
-    if not _fits(values, dimension):
-        return None
-    for name in names:
-        del columns[name]
-    return (
-        values
-        if dimension.is_scaled
-        else values.astype(np.uint8 if dimension.dtype is None else dimension.dtype.base, copy=False)
+    values = _stored(
+        columns[names[0]] if len(names) == 1 else np.stack([columns[name] for name in names], 1), dimension
     )
+    if values is not None:
+        for name in names:
+            del columns[name]
+    return values
 
 
-def _fits(values: np.ndarray, dimension: Any) -> bool:
+def _stored(values: np.ndarray, dimension: Any) -> np.ndarray | None:
+    dtype = np.dtype(np.uint8) if dimension.dtype is None else dimension.dtype.base  # None: a field of a few bits
     if dimension.is_scaled:
-        steps = (values - dimension.offsets) / dimension.scales
-        return bool(((abs(steps - np.rint(steps)) < 1e-3) & (steps >= dimension.min) & (steps <= dimension.max)).all())
-    if dimension.dtype is None:  # a field of a few bits
-        return cast_if_exact(values, np.uint8).dtype == np.uint8 and values.max() <= dimension.max
-    return cast_if_exact(values, dimension.dtype.base).dtype == dimension.dtype.base
+        exact = (values - dimension.offsets) / dimension.scales
+        values = exact.astype(dtype) if dtype.kind == "f" else np.rint(exact)
+        if not np.allclose(values, exact, 1e-12, 1e-3, equal_nan=True):
+            return None
+    values = cast_if_exact(values, dtype)
+    return values if values.dtype == dtype and (dimension.dtype is not None or values.max() <= dimension.max) else None

@@ -7,9 +7,12 @@ import numpy as np
 
 from pcnn_triton.io.columns import COLOURS, NORMALS, stack_points
 from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.original import Original
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.rows import Rows, read_rows, without_comments, word_starts
-from pcnn_triton.io.surface import triangulate
+from pcnn_triton.io.surface import triangulate, uncut
+
+_UNSHARED = {b"vt": "texture coordinates", b"usemtl": "materials", b"g": "groups", b"l": "lines"}
 
 
 class _Lines:
@@ -18,11 +21,15 @@ class _Lines:
     def __init__(self, data: bytes) -> None:
         self.text = np.frombuffer(b"\n" + data + b"\n\n\n", np.uint8)
         self.starts = np.flatnonzero(self.text[:-3] == 10) + 1
+        self.initials = self.text.take(self.starts)
 
     def starting_with(self, keyword: bytes) -> np.ndarray:
-        is_match = self.text.take(self.starts + len(keyword)) <= 32
-        for index, letter in enumerate(keyword):
-            is_match &= self.text.take(self.starts + index) == letter
+        is_match = self.initials == keyword[0]
+        starts = self.starts[is_match]
+        is_whole = self.text.take(starts + len(keyword), mode="clip") <= 32
+        for index, letter in enumerate(keyword[1:], 1):
+            is_whole &= self.text.take(starts + index, mode="clip") == letter
+        is_match[is_match] = is_whole
         return is_match
 
     def after(self, keyword: bytes) -> bytes:
@@ -35,12 +42,12 @@ class _Lines:
 
 
 def read(path: Path) -> PointFile:
-    data = without_comments(path.read_bytes())
+    data = without_comments(path)
     if b"\\" in data:
         data = re.sub(rb"\\[ \t]*\r?\n\s*(?=[-+.\d])", b" ", data)
     data = (data if b"\n" in data else data.replace(b"\r", b"\n")).lstrip()
     lines = _Lines(data)
-    if np.isin(lines.text.take(lines.starts), (9, 32)).any():
+    if np.isin(lines.initials, (9, 32)).any():
         lines = _Lines(re.sub(rb"\n[ \t]+", b"\n", data))
 
     vertices = read_rows(lines.after(b"v")).table(3, "vertex").T
@@ -48,15 +55,19 @@ def read(path: Path) -> PointFile:
     if vertices.shape[1] != is_vertex.sum():
         raise FormatError("has a vertex with no coordinates")
     columns = dict(zip(COLOURS, vertices[3:6].copy(), strict=True)) if len(vertices) >= 6 else {}
-    faces, shares_indices = _faces(lines, np.cumsum(is_vertex)[lines.starting_with(b"f")])
+    faces, shares_indices, unshared = _faces(lines, np.cumsum(is_vertex)[lines.starting_with(b"f")])
     # Normals belong to corners, and to vertices only where each corner gives both the same index.
     if shares_indices and lines.starting_with(b"vn").sum() == vertices.shape[1]:
         columns |= dict(zip(NORMALS, read_rows(lines.after(b"vn")).table(3, "normal").T[:3].copy(), strict=True))
-    return PointFile(stack_points(list(vertices[:3])), columns, faces)
+    elif lines.starting_with(b"vn").any():
+        unshared += ("normals of corners",)
+    unshared += tuple(what for keyword, what in _UNSHARED.items() if lines.starting_with(keyword).any())
+    original = Original(rows=vertices.shape[1], unshared=unshared)
+    return PointFile(stack_points(list(vertices[:3])), columns, faces, original=original)
 
 
-def _faces(lines: _Lines, vertices_before: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The triangles, and whether each corner's last index is the same as its first."""
+def _faces(lines: _Lines, vertices_before: np.ndarray) -> tuple[np.ndarray, bool, tuple[str, ...]]:
+    """The triangles, whether each corner's last index is the same as its first, and what triangles lose."""
     text = lines.after(b"f")
     spaced = text.replace(b"/", b" ")
     values, ptr = corners = read_rows(spaced)
@@ -72,4 +83,4 @@ def _faces(lines: _Lines, vertices_before: np.ndarray) -> tuple[np.ndarray, bool
     indices = corners.values - 1
     if (corners.values < 0).any():  # counted back from the latest vertex
         indices = np.where(corners.values < 0, corners.values + np.repeat(vertices_before, sizes), indices)
-    return triangulate(indices, corners.ptr[:-1], sizes), shares_indices
+    return triangulate(indices, corners.ptr[:-1], sizes), shares_indices, uncut(sizes)

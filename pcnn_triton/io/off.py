@@ -7,26 +7,33 @@ import numpy as np
 
 from pcnn_triton.io.columns import COLOURS, NORMALS, cast_if_exact, stack_points
 from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.original import Original
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.rows import read_rows, without_comments
-from pcnn_triton.io.surface import triangulate
+from pcnn_triton.io.surface import triangulate, uncut
 
 # Many of ModelNet's files have no line break after OFF.
 _HEADER = re.compile(rb"\s*(?:ST)?(C?)(N?)OFF\s*(\d+)[ \t]+(\d+)[ \t\d]*(?=[\r\n]|\Z)")
 
 
 def read(path: Path) -> PointFile:
-    data = without_comments(path.read_bytes())
+    data = without_comments(path)
     if not (header := _HEADER.match(data)):
         raise FormatError("is not a text OFF file: it must start with OFF and the numbers of vertices and faces")
     vertex_count, face_count = int(header[3]), int(header[4])
     rows = read_rows(data, header.end())
     names = (NORMALS if header[2] else ()) + (COLOURS if header[1] else ())
+    if rows.lines != vertex_count + face_count:
+        kinds = [(vertex_count, [False] * (3 + len(names))), (face_count, [True])]
+        rows = rows.rewrapped(kinds) or rows.rewrapped(kinds, to_line_end=True) or rows
     vertices = rows.span(0, vertex_count, "vertices").table(3 + len(names), "vertex").T
     polygons = rows.span(vertex_count, face_count, "faces")
     rows.check_end(vertex_count + face_count)
-    faces = triangulate(rows.values, polygons.ptr[:-1] + 1, polygons.lists(polygons.ptr[:-1], "face"))
+    sizes = polygons.lists(polygons.ptr[:-1], "face")
+    faces = triangulate(rows.values, polygons.ptr[:-1] + 1, sizes)
+    unshared = uncut(sizes) + ("face colours",) * bool((np.diff(polygons.ptr) > sizes + 1).any())
     columns = dict(zip(names + ("alpha",) * bool(header[1]), vertices[3:].copy(), strict=False))
     if header[1] and vertex_count and max(columns[name].max() for name in COLOURS) > 1:
         columns |= {name: cast_if_exact(columns[name], np.uint8) for name in columns if name not in NORMALS}
-    return PointFile(stack_points(list(vertices[:3])), columns, faces)
+    original = Original(rows=vertex_count, unshared=unshared)
+    return PointFile(stack_points(list(vertices[:3])), columns, faces, original=original)

@@ -1,17 +1,23 @@
-"""The Point Cloud Library's PCD: text, binary and compressed in, binary out."""
+"""The Point Cloud Library's PCD: text, binary and compressed."""
 
+import dataclasses
+import itertools
 import re
 import struct
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pcnn_triton.errors import require
+from pcnn_triton.io import arrow
 from pcnn_triton.io.columns import (
     Columns,
     cast_if_exact,
+    colour_bytes,
     colour_names,
+    common_type,
     flattened,
     normal_names,
     numeric,
@@ -22,9 +28,10 @@ from pcnn_triton.io.columns import (
     without,
 )
 from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.original import Original
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.records import fields, read_records, write_records
-from pcnn_triton.io.rows import check_count, read_rows
+from pcnn_triton.io.rows import check_count, read_rows, whole_numbers
 
 _NORMALS = ("normal_x", "normal_y", "normal_z")
 _PADDING = "#"  # how pypcd4's names for PCL's "_" fields begin
@@ -33,7 +40,13 @@ _RESOLUTION = 1e-5  # of the cloud's size
 _LZF_BEST_RATIO = 88  # three bytes stand for at most 264
 
 
-def read(path: Path) -> PointFile:
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class PcdOriginal(Original):
+    dtype: np.dtype
+    comments: bytes
+
+
+def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
     data = path.read_bytes()
     header, offset = _header(data)
     layout = zip(header.fields, header.type, header.size, header.count, strict=True)
@@ -41,15 +54,18 @@ def read(path: Path) -> PointFile:
     if not header.points:
         raise FormatError("holds no points")
     if header.data == "ascii":
-        arrays = _text(data[offset:], dtype, header.points)
+        arrays = _text(data[offset:], dtype, header.points, given or ())
     elif header.data == "binary":
         arrays = fields(read_records(data, offset, dtype, header.points, "points"))
     else:
         arrays = _compressed(data[offset:], dtype, header.points)
-    columns: Columns = {}
-    for name, values in arrays.items():
-        columns |= {} if name.startswith(_PADDING) else flattened(name, values)
-    return PointFile(*split_points(columns), pcd_header=header)
+    columns, held = flattened({name: values for name, values in arrays.items() if not name.startswith(_PADDING)})
+    points, columns, axes = split_points(columns, given)
+    comments = b"".join(line + b"\n" for line in data[:offset].splitlines() if line.startswith(b"#"))
+    unshared = ("image size",) * (header.height > 1 and header.width > 1)
+    unshared += ("viewpoint",) * (header.viewpoint != (0, 0, 0, 1, 0, 0, 0))
+    original = PcdOriginal(rows=len(points), fields=held, axes=axes, unshared=unshared, dtype=dtype, comments=comments)
+    return PointFile(points, columns, pcd_header=header, original=original)
 
 
 def _header(data: bytes) -> tuple[Any, int]:
@@ -59,7 +75,11 @@ def _header(data: bytes) -> tuple[Any, int]:
     entries = {parts[0]: parts[1:] for parts in map(str.split, lines) if parts}
     # Versions before 0.7 differ only in leaving lines out, so the version itself is not passed on.
     defaults = {"COUNT": ["1"] * len(entries.get("FIELDS", [])), "WIDTH": entries.get("POINTS", [])}
-    lines = [" ".join([name, *values]) for name, values in (defaults | entries).items() if name != "VERSION"]
+    entries = defaults | entries
+    for name in ("FIELDS", "SIZE", "TYPE", "COUNT"):  # Ouster's driver lists padding of no bytes
+        kept = itertools.zip_longest(entries.get(name, []), entries["COUNT"])
+        entries[name] = [value for value, count in kept if value and count != "0"]
+    lines = [" ".join([name, *values]) for name, values in entries.items() if name != "VERSION"]
     try:
         header = require("pypcd4").MetaData.parse_header(lines)
     except ValueError as error:
@@ -70,7 +90,7 @@ def _header(data: bytes) -> tuple[Any, int]:
     return header, end.end()
 
 
-def _text(data: bytes, dtype: np.dtype, count: int) -> Columns:
+def _text(data: bytes, dtype: np.dtype, count: int, given: Sequence[str]) -> Columns:
     rows = read_rows(data)
     rows.check_end(count)
     names = dtype.names or ()
@@ -79,13 +99,15 @@ def _text(data: bytes, dtype: np.dtype, count: int) -> Columns:
     if len(rows.values) != count * ends[-1]:
         raise FormatError(f"has rows with more than the {ends[-1]} values that its header lists")
     arrays = {}
-    for name, values in zip(names, np.split(table, ends[:-1], axis=1), strict=True):
-        values, kind = values.reshape(count, *dtype[name].shape), dtype[name].base
-        if name in ("rgb", "rgba"):
-            values = packed_colours(values)
-        elif name.lower() not in ("x", "y", "z"):  # coordinates keep every digit
-            values = values.astype(kind) if kind.kind == "f" else cast_if_exact(values, kind)
-        arrays[name] = values
+    for name, end, values in zip(names, ends, np.split(table, ends[:-1], axis=1), strict=True):
+        kind = dtype[name].base
+        if name in ("rgb", "rgba") and kind.itemsize == 4:
+            values = packed_colours(values).view(kind)
+        elif kind.kind != "f":
+            values = whole_numbers(values, kind, data, rows.ptr[:-1, None] + np.arange(end - values.shape[1], end))
+        elif name.lower() not in ("x", "y", "z") and name not in given:  # coordinates keep every digit
+            values = values.astype(kind)
+        arrays[name] = values.reshape(count, *dtype[name].shape)
     return arrays
 
 
@@ -102,33 +124,70 @@ def _compressed(data: bytes, dtype: np.dtype, count: int) -> Columns:
 
 
 def write(path: Path, file: PointFile) -> None:
-    columns = dict(zip("xyz", _coordinates(file.points).T, strict=True))
-    packed = colour_names(file.columns)
-    if len(packed) == 1 and file.columns[packed[0]].itemsize == 4:
-        columns[packed[0].lower()] = file.columns[packed[0]]
-    elif (colours := file.colours) is not None:
-        red, green, blue = colours.T.astype(np.uint32)
-        columns["rgb"] = (red << 16 | green << 8 | blue).view(np.float32)
-    if (normals := file.normals) is not None:
-        columns |= dict(zip(_NORMALS, normals.astype(np.float32, copy=False).T, strict=True))
-    columns |= renamed(numeric(without(file.columns, normal_names(file.columns) + packed), "PCD"), plain_name, columns)
+    original = file.original if isinstance(file.original, PcdOriginal) else None
+    if original:
+        columns, new = _own_fields(file, original)
+    else:
+        columns, new = dict(zip("xyz", _coordinates(file.points).T, strict=True)), file.columns
+    columns |= renamed(_new_fields(new), plain_name, columns)
 
     count, source = len(file.points), file.pcd_header
+    kinds = {name: column.dtype for name, column in columns.items()}
+    # Text holds survey coordinates under the type of float32, and so keeps both their digits and their type.
+    widened = [name for name in _single_axes(original) if kinds.get(name) == np.float64] if original else []
+    is_text = bool(widened) and source is not None and source.data == "ascii"
+    if original and is_text:
+        columns |= {name: packed_colours(columns[name]) for name in ("rgb", "rgba") if name in columns}
+        kinds = {name: original.dtype[name] if name in widened else column.dtype for name, column in columns.items()}
     height = source.height if source and source.width * source.height == count else 1
     header = require("pypcd4").MetaData(
         fields=tuple(columns),
-        size=[column.itemsize for column in columns.values()],
-        type=[column.dtype.kind.upper() for column in columns.values()],
-        count=[1] * len(columns),
+        size=[kind.itemsize for kind in kinds.values()],
+        type=[kind.kind.upper() for kind in kinds.values()],
+        count=[column.size // count for column in columns.values()],
         points=count,
         width=count // height,
         height=height,
-        data="binary",
+        data="ascii" if is_text else "binary",
         **{"viewpoint": source.viewpoint} if source else {},
     )
     with open(path, "wb") as stream:
+        stream.write(original.comments if original else b"")
         stream.write(header.compose_header().encode())
-        write_records(stream, columns)
+        if is_text:
+            arrow.write_rows(stream, [part for column in columns.values() for part in column.reshape(count, -1).T], " ")
+        else:
+            write_records(stream, columns)
+
+
+def _single_axes(original: PcdOriginal) -> list[str]:
+    return [name for name in original.axes if name in original.fields and original.dtype[name] == np.float32]
+
+
+def _own_fields(file: PointFile, original: PcdOriginal) -> tuple[Columns, Columns]:
+    """The fields that were read, in their types where those hold them, and the columns that are new."""
+    points = _coordinates(file.points) if len(_single_axes(original)) == 3 else file.points
+    held, new = original.sorted_into_fields(points, file.columns)
+    arrays = {}
+    for name, parts in held.items():
+        values = parts[0] if len(parts) == 1 else np.stack(parts, 1)
+        if values.dtype.kind in "biuf":
+            kind = original.dtype[name].base
+            values = values.astype(kind) if name in _NORMALS and kind.kind == "f" else cast_if_exact(values, kind)
+            arrays[name] = values if values.dtype == kind else common_type(values)
+    return arrays, new
+
+
+def _new_fields(columns: Columns) -> Columns:
+    """Under PCL's names and in its types."""
+    arrays, channels, normals = {}, colour_names(columns), normal_names(columns)
+    if len(channels) == 1 and columns[channels[0]].itemsize == 4:
+        arrays[channels[0].lower()] = columns[channels[0]]
+    elif (colours := colour_bytes(columns)) is not None:
+        red, green, blue = colours.T.astype(np.uint32)
+        arrays["rgb"] = (red << 16 | green << 8 | blue).view(np.float32)
+    arrays |= {name: columns[own].astype(np.float32, copy=False) for name, own in zip(_NORMALS, normals, strict=False)}
+    return arrays | renamed(numeric(without(columns, normals + channels)), plain_name, arrays)
 
 
 def _coordinates(points: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What every format is read into."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from pcnn_triton.errors import InputError
 from pcnn_triton.io.columns import COLOURS, NORMALS, Columns, colour_bytes, colour_names, normal_names, without
+from pcnn_triton.io.original import Original
 from pcnn_triton.io.reference_systems import UNSTATED, Units
 from pcnn_triton.io.surface import SurfaceSample, sample_surface
 
@@ -26,6 +28,7 @@ class PointFile:
     crs: str | None = None  # for `pyproj.CRS`; in a geographic one, x is the longitude and y the latitude
     units: Units = UNSTATED
     viewpoints: np.ndarray | None = None  # [N,3] float64: where the scanner stood when it measured each point
+    original: Original | None = dataclasses.field(default=None, repr=False)  # for writing the same format again
     real_path: Path | None = dataclasses.field(default=None, repr=False)  # still right after a change of folder
 
     def __post_init__(self) -> None:
@@ -98,3 +101,15 @@ class PointFile:
 
     def _error(self, message: str) -> InputError:
         return InputError(f"{self.path}: {message}" if self.path else message)
+
+
+def joined_columns(parts: Sequence[PointFile]) -> Columns:
+    """The columns of several clouds, end to end. A cloud that lacks one has NaN in it, or zeros if it is integral."""
+    kinds = {name: column.dtype for part in parts for name, column in part.columns.items()}
+
+    def filled(part: PointFile, name: str) -> np.ndarray:
+        if name in part.columns:
+            return part.columns[name]
+        return np.full(len(part.points), np.nan if kinds[name].kind == "f" else 0, kinds[name])
+
+    return {name: np.concatenate([filled(part, name) for part in parts]) for name in kinds}

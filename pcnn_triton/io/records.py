@@ -1,6 +1,6 @@
 """Fixed-size binary rows, as PLY and PCD have."""
 
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 
@@ -19,10 +19,11 @@ def fields(records: np.ndarray) -> Columns:
     return {name: records[name] for name in records.dtype.names or ()}
 
 
-def write_records(file: BinaryIO, columns: Columns) -> None:
-    """Little-endian and unpadded."""
+def write_records(file: BinaryIO, columns: Columns, order: Literal["<", ">"] = "<") -> None:
+    """Unpadded. A column may be [N,K]."""
     count = len(next(iter(columns.values())))
-    chunk = np.empty(min(count, _CHUNK), [(name, column.dtype.newbyteorder("<")) for name, column in columns.items()])
+    layout = [(name, column.dtype.newbyteorder(order), column.shape[1:]) for name, column in columns.items()]
+    chunk = np.empty(min(count, _CHUNK), layout)
     for start in range(0, count, _CHUNK):
         rows = chunk[: count - start]
         for name, column in columns.items():

@@ -1,12 +1,16 @@
 """Lines of numbers that need not be equally long, as the text mesh formats have."""
 
+import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from pcnn_triton.io import arrow
+from pcnn_triton.io.columns import cast_if_exact
+from pcnn_triton.io.decoding import decode
 from pcnn_triton.io.failures import FormatError
 
 _PIECE = 2**18  # bytes
@@ -29,6 +33,32 @@ class Rows(NamedTuple):
     def check_end(self, lines: int) -> None:
         if self.lines > lines:
             raise FormatError(f"holds {self.lines:,} rows, but its header promises only {lines:,}")
+
+    def rewrapped(self, kinds: Sequence[tuple[int, Sequence[bool]]], to_line_end: bool = False) -> "Rows | None":
+        """One line for each record, however the file breaks them, or None if the records do not use up the values.
+
+        Each kind of record is a count and, for each of its entries, whether it is a list that starts with its length.
+        With `to_line_end`, a record also takes what is left of its last line.
+        """
+        total, ends = len(self.values), [np.zeros(1, np.int64)]
+        if sum(count * len(lists) for count, lists in kinds) > total:
+            return None
+        values = self.values.tolist() if any(any(lists) for count, lists in kinds if count) else []
+        line_ends = np.repeat(self.ptr[1:], np.diff(self.ptr)).tolist() if to_line_end else []
+        for count, lists in kinds:
+            at, found = int(ends[-1][-1]), []
+            if not any(lists) and not to_line_end:
+                ends += [at + len(lists) * np.arange(1, count + 1)] if count else []
+                continue
+            for _ in range(count):
+                for is_list in lists:
+                    if at >= total or (is_list and not 0 <= values[at] < total - at):
+                        return None
+                    at += 1 + int(values[at]) if is_list else 1
+                at = line_ends[at - 1] if to_line_end else at
+                found.append(at)
+            ends += [np.array(found)] if count else []
+        return Rows(self.values, np.concatenate(ends)) if ends[-1][-1] == total else None
 
     def table(self, least: int, what: str) -> np.ndarray:
         """As many leading columns as every line has, which must be at least `least`."""
@@ -111,6 +141,15 @@ def read_rows(data: bytes, start: int = 0) -> Rows:
     return Rows(np.concatenate(values), np.concatenate(ptrs))
 
 
-def without_comments(data: bytes) -> bytes:
-    data = data.removeprefix(b"\xef\xbb\xbf")
+def whole_numbers(values: np.ndarray, dtype: np.typing.DTypeLike, text: bytes, at: np.ndarray) -> np.ndarray:
+    """The values in their declared type, if it holds them. Large ones are read again, from these words of the text."""
+    if np.dtype(dtype).itemsize == 8 and abs(values).max() >= 2**53:
+        with contextlib.suppress(ValueError):
+            words = arrow.read_table(text.translate(_BLANKS_TO_NEWLINES), ["string"]).column(0)
+            return arrow.to_numpy(words.take(at.ravel()).cast(np.dtype(dtype).name)).reshape(values.shape)
+    return cast_if_exact(values, dtype)
+
+
+def without_comments(path: Path) -> bytes:
+    data = decode(path.read_bytes()).text.encode()
     return re.sub(rb"#[^\r\n]*", b"", data) if b"#" in data else data

@@ -18,10 +18,21 @@ def triangulate(values: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> np
     """Fans over the polygons `values[start : start + size]`. Points and lines give no triangles."""
     if (sizes == 3).all():
         return np.lib.stride_tricks.sliding_window_view(values, 3)[starts] if len(starts) else np.empty((0, 3))
-    fans = np.maximum(sizes - 2, 0)
-    first = np.repeat(starts, fans)
-    second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(fans) - fans, fans)
+    counts = np.maximum(sizes - 2, 0)
+    first = np.repeat(starts, counts)
+    second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(counts) - counts, counts)
     return np.stack([values.take(corner) for corner in (first, second, second + 1)], 1)
+
+
+def fans(polygons: np.ndarray) -> np.ndarray:
+    """`triangulate`, for [F,K] polygons of one size."""
+    count, size = polygons.shape
+    return polygons if size == 3 else triangulate(polygons.ravel(), size * np.arange(count), np.full(count, size))
+
+
+def uncut(sizes: np.ndarray) -> tuple[str, ...]:
+    """In words, what `triangulate` loses of polygons of these sizes."""
+    return ("polygons (cut into triangles)",) * bool((sizes != 3).any())
 
 
 def checked_faces(faces: np.ndarray, vertex_count: int) -> np.ndarray | None:
