@@ -1,5 +1,6 @@
 """What columns mean, whatever a format calls them."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 
@@ -13,6 +14,7 @@ Fields = dict[str, tuple[str, ...]]  # for each field or array of a file, the co
 NORMALS = ("nx", "ny", "nz")
 COLOURS = ("red", "green", "blue")
 _GLANCE = 64  # rows: usually enough to refute a guess about a whole column
+_CHUNK = 2**14  # rows: interleaving is faster within the cache
 _NORMAL_KEYS = (NORMALS, ("normalx", "normaly", "normalz"), ("normalsx", "normalsy", "normalsz"))
 _COLOUR_KEYS = (COLOURS, ("r", "g", "b"), ("diffusered", "diffusegreen", "diffuseblue"), ("rf", "gf", "bf"))
 _UNIT = "(m|cm|mm|ft|usft|feet|deg|degrees)"
@@ -26,6 +28,7 @@ _AXIS_PATTERNS = [  # for each axis, the most explicit first
 ]
 
 
+@functools.lru_cache(1024)
 def key(name: str) -> str:
     """A name without its case, punctuation, bracketed unit, or the prefix that CloudCompare gives to scalars."""
     return re.sub(r"^scalar_|[(\[].*[)\]]|[\W_]", "", name.lower())
@@ -67,8 +70,9 @@ def picked(names: Sequence[str], given: Sequence[str] | None) -> list[int]:
 
 def stack_points(coordinates: Sequence[np.ndarray]) -> np.ndarray:
     points = np.empty((len(coordinates[0]), 3))
-    for axis, values in enumerate(coordinates):
-        points[:, axis] = values
+    for start in range(0, len(points), _CHUNK):
+        for axis, values in enumerate(coordinates):
+            points[start : start + _CHUNK, axis] = values[start : start + _CHUNK]
     return points
 
 

@@ -11,9 +11,9 @@ from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.naming import OPTION
 
 _SAMPLE = 10  # lines
-_LONGEST_HEAD = 2**18  # characters
-_THREE_NUMBERS = re.compile(r"\d[^\w.]+[\d.]+[^\w.]+[\d.]")
-_WITH_BROKEN_CELLS = re.compile(r'(?:(?<![^,;\t|\n])"(?:[^"]|"")*+"(?=[,;\t|\r\n])|[^\n"])*+\n')
+_HEAD, _LONGEST_HEAD = 2**13, 2**18  # characters
+_THREE_NUMBERS = re.compile(r"^(?![#%/])[^\n]{0,200}?\d[^\w.\n]+[\d.]+[^\w.\n]+[\d.]", re.MULTILINE)
+_LINE = re.compile(r'((?:(?<![^,;\t|\n])"(?:[^"]|"")*+"(?=[,;\t|\r\n])|[^\n"]+|")*+)\n')  # quoted cells may break
 _DELIMITERS = (";", "\t", "|", ",", " ")
 _MISSING = "|".join(map(re.escape, MISSING))
 _NUMBER = re.compile(rf"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(?i:nan(\(\w*\))?|inf|infinity)|{_MISSING}")
@@ -36,7 +36,7 @@ class Dialect(NamedTuple):
     header: Header | None
     units: list[str]  # from a row below the header, or blank
     promised: int | None  # what a count line says
-    has_only_words: bool  # no cell of the first rows is empty or holds a space
+    has_only_words: bool  # between its tabs: no cell of the first rows is empty or holds a space
 
     @property
     def width(self) -> int:
@@ -67,15 +67,9 @@ def _delimiter(line: str) -> str | None:
 
 def head(text: str) -> list[str]:
     """Enough whole lines to hold whatever stands above the rows, and the first of those."""
-    lines, start, rows = [], 0, 0
-    while start < min(len(text), _LONGEST_HEAD) and rows < 10 * _SAMPLE:
-        end = text.find("\n", start) + 1 or len(text) + 1
-        if text.count('"', start, end) % 2 and (line := _WITH_BROKEN_CELLS.match(text, start, start + 2**12)):
-            end = line.end()
-        lines.append(text[start : end - 1])
-        rows = rows + 1 if _THREE_NUMBERS.search(lines[-1]) and not COMMENT.match(lines[-1]) else rows
-        start = end
-    return lines
+    first = _THREE_NUMBERS.search(text, 0, _LONGEST_HEAD)
+    start = text[: text.find("\n", (first.end() if first else 0) + _HEAD) + 1 or len(text)]
+    return _LINE.findall(start + "\n") if '"' in start else start.split("\n")
 
 
 def detect(lines: list[str], given: Sequence[str] | None = None) -> Dialect:
@@ -105,7 +99,7 @@ def detect(lines: list[str], given: Sequence[str] | None = None) -> Dialect:
     counts = (line.strip(' \t,;|"') for _, line in reversed(above))
     promised = next((int(count) for count in counts if count.isdecimal()), None)
     types = [_type([other[index] for other in sample if len(other) == len(row)]) for index in range(len(row))]
-    has_only_words = all(len(cell.split()) == 1 for other in sample for cell in other[: len(row)])
+    has_only_words = delimiter == "\t" and all(len(cell.split()) == 1 for other in sample for cell in other[: len(row)])
     return Dialect(delimiter, decimal, first, types, filled, header, units, promised, has_only_words)
 
 
@@ -116,9 +110,9 @@ def _decimal(sample: list[list[str]], columns: list[int]) -> str | None:
 
 def _type(column: list[str]) -> str | None:
     """Left to itself, Arrow would take 0x13 for 19, respell dates, and round the longest integers."""
-    if any(cell and not _NUMBER.fullmatch(cell) for cell in column):
+    if not all(map(_NUMBER.fullmatch, filter(None, column))):
         return "string"
-    largest = max((int(cell) for cell in column if cell.isascii() and cell.isdecimal()), default=0)
+    largest = max(map(int, filter(str.isdecimal, column)), default=0)
     return None if largest < 2**63 else "uint64" if largest < 2**64 else "string"
 
 

@@ -84,8 +84,8 @@ def _refuse_false_point(table: list[np.ndarray]) -> None:
     table = [column for column in table if column.dtype.kind in "iuf"]
     if len(table) < 4:
         return
-    samples = [_sample(column).astype(np.float64) for column in table]
-    is_whole = [not (sample[np.isfinite(sample)] % 1).any() for sample in samples]
+    samples = [_sample(column).astype(np.float64, copy=False) for column in table]
+    is_whole = [not (np.floor(sample) < sample).any() for sample in samples]
     steps = np.diff(samples[0])
     if is_whole[0]:
         is_sorted = (steps > 0).all() or (steps < 0).all()

@@ -29,6 +29,6 @@ class Original:
 
 def are_same(columns: Iterable[np.ndarray], others: Iterable[np.ndarray]) -> bool:
     return all(
-        np.array_equal(one, other, equal_nan=one.dtype.kind == other.dtype.kind == "f")
+        np.array_equal(one, other) or (one.dtype.kind == other.dtype.kind == "f" and np.array_equal(one, other, True))
         for one, other in zip(columns, others, strict=True)
     )

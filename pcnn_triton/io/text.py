@@ -40,7 +40,7 @@ def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
     newline = ending[0][-2:] if (ending := re.search(r"\r*\n|\r", text)) else "\n"
     text = text.replace("\r", "\n") if newline == "\r" else text
     lines = head(text)
-    dialect = detect([line.rstrip("\r") for line in lines], given)
+    dialect = detect(lines if newline == "\n" else [line.rstrip("\r") for line in lines], given)
     above = lines[: dialect.first_row]
     body = text[sum(map(len, above)) + len(above) :].encode()
     del text

@@ -77,10 +77,9 @@ def _write_own(path: Path, file: PointFile, original: TextOriginal) -> None:
     unchanged = _unchanged_cells(original, held)
     names = {field: original.fields[field][0] for field in held}
     new = _new_columns(new, delimiter, list(names.values()))
-    table = [
-        _quoted(unchanged[field], delimiter, is_first=index == 0) if field in unchanged else _cells(column, delimiter)
-        for index, (field, (column,)) in enumerate(held.items())
-    ]
+    if b'"' in original.table.rows:
+        unchanged = {field: _quoted(cells, delimiter, is_first=field == "0") for field, cells in unchanged.items()}
+    table = [unchanged[field] if field in unchanged else _cells(column, delimiter) for field, (column,) in held.items()]
     table += [_cells(column, delimiter) for column in new.values()]
 
     above, header = [line + newline for line in original.above], dialect.header

@@ -9,7 +9,7 @@ from pcnn_triton.io.dialect import COMMENT, Dialect
 
 _NO_ROW = rf'{COMMENT.pattern}[^\r\n]*|[ \t,;|"]+'
 _COUNT = r"[ \t]*(\d+)[ \t,;|]*"
-_IS_DOUBTFUL_START = np.isin(np.arange(256), list(b'#/% \t,;|"'))
+_PLAIN_STARTS = bytes(range(256)).translate(None, b'#/% \t,;|"')
 
 
 class Tidy(NamedTuple):
@@ -22,27 +22,29 @@ class Tidy(NamedTuple):
 def tidy(body: bytes, dialect: Dialect) -> Tidy:
     delimiter, promised = dialect.delimiter, dialect.promised
     text = np.frombuffer(body, np.uint8)
-    starts = np.flatnonzero(text[:-1] == 10) + 1
-    starts = starts[(text[starts] != 10) & (text[starts] != 13)]  # of all lines but the first, which is a row
-    count = len(starts) + 1
+    breaks = np.flatnonzero(text[:-1] == 10)
+    initials = text[1:].take(breaks)  # of all lines but the first, which is a row
+    is_filled = (initials != 10) & (initials != 13)
+    count = int(np.count_nonzero(is_filled)) + 1
 
     has_blocks = promised is not None and promised != count  # PTS files hold one for each scan
     notes, pieces, end, skipped = [], [], 0, 0
-    if has_blocks or _IS_DOUBTFUL_START[text[starts]].any():
+    if has_blocks or initials.tobytes().translate(None, _PLAIN_STARTS):
+        breaks = breaks[is_filled]
         pattern = rf"\n(?:{_NO_ROW}{f'|{_COUNT}' * has_blocks})(?=\r|\n|\Z)"
         for line in re.finditer(pattern.encode(), body):
             if body.count(b'"', end, line.start()) % 2:  # within a quoted cell
                 continue
             pieces.append(body[end : line.start()])
             if line[0].strip(b'\n \t,;|"'):
-                notes.append((int(starts.searchsorted(line.start() + 1)) + 1 - skipped, line[0][1:]))
+                notes.append((int(breaks.searchsorted(line.start())) + 1 - skipped, line[0][1:]))
             if promised is not None and line.lastindex:
                 promised += int(line[1])
             end, skipped = line.end(), skipped + 1
     rows = b"".join([*pieces, body[end:]]) if pieces else body
 
     # Tabs that only align, or end some lines, are plain white space.
-    if delimiter == "\t" and dialect.has_only_words and rows.count(b"\t") != (count - skipped) * (dialect.width - 1):
+    if dialect.has_only_words and rows.count(b"\t") != (count - skipped) * (dialect.width - 1):
         delimiter = " "
     return Tidy(_single_spaced(rows) if delimiter == " " else rows, delimiter, notes, promised)
 
