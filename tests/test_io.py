@@ -120,6 +120,22 @@ def test_binary_ply_with_any_polygons(saved, order, polygons):
     assert file.points.tolist() == CORNERS.tolist() and file.faces.tolist() == fans
 
 
+@pytest.mark.parametrize("first", range(8))
+@pytest.mark.parametrize("name", ["a.off", "a.obj", "a.ply"])
+def test_concave_polygons_are_covered_once(saved, name, first):
+    outline = np.roll([[0, 0], [3, 0], [3, 2], [2, 2], [2, 1], [1, 1], [1, 2], [0, 2]], first, 0)  # a U of area 5
+    vertices = "".join(f"{'v ' * (name == 'a.obj')}{y} 7 {x}\n" for y, x in outline)
+    texts = {
+        "a.off": f"OFF\n8 1 0\n{vertices}8 0 1 2 3 4 5 6 7\n",
+        "a.obj": f"{vertices}f 1 2 3 4 5 6 7 8\n",
+        "a.ply": PLY.format("ascii", 1, "").replace("vertex 5", "vertex 8") + f"{vertices}8 0 1 2 3 4 5 6 7\n",
+    }
+    file = io.read(saved(name, texts[name]))
+    a, b, c = file.points[file.faces.T]
+    areas = -np.cross(b - a, c - a)[:, 1] / 2
+    assert areas.min() >= 0 and areas.sum() == 5
+
+
 def test_ply_properties_after_a_list_and_survey_digits_declared_as_float(saved):
     header = "ply\nformat ascii 1.0\nelement vertex 2\nproperty list uchar int seen\n"
     header += "property float z\nproperty float y\nproperty float x\nproperty uchar label\nend_header\n"

@@ -169,6 +169,12 @@ def test_e57_scans_are_registered_by_their_poses(tmp_path):
         io.write(tmp_path / "a.ply", file)
 
 
+def test_three_names_do_not_cut_a_kitti_sweep_into_threes(tmp_path):
+    np.column_stack([LOCAL, RNG.random(COUNT)]).astype("<f4").tofile(tmp_path / "a.bin")
+    with pytest.raises(InputError, match="four values a row"):
+        io.read(tmp_path / "a.bin", columns=list("xyz"))
+
+
 def test_a_merged_e57_has_no_viewpoint(tmp_path):
     assert io.read(save_e57(tmp_path / "a.e57", ({}, {}))).viewpoints is None
 
@@ -179,8 +185,9 @@ def test_glb_meshes_stand_where_their_nodes_put_them(tmp_path):
     mirror = np.array([[-2, 0, 0, 9], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1.0]])
     scene.add_geometry(box)
     scene.add_geometry(box, transform=mirror)
-    scene.export(tmp_path / "a.glb")
+    scene.export(tmp_path / "a.glb", include_normals=True)
     file = io.read(tmp_path / "a.glb")
     assert (file.points[:, 0].min(), file.points[:, 0].max()) == (-0.5, 10)
     assert trimesh.Trimesh(file.points, file.faces).volume == pytest.approx(3)  # so both face outward
+    assert (np.sign(file.normals) == np.sign(file.points - 9 * (file.points > 5))).all()
     assert np.array_equal(file.colours, np.tile(BYTES[:8, :3], (2, 1)))

@@ -319,6 +319,7 @@ LOSSES = {
     "texture coordinates": ("a.obj", "v 0 0 0\nvt 0 0\n", ".ply"),
     "coordinate system": ("a.csv", "lon,lat,alt\n1,2,3\n", ".ply"),
     "units": ("a.csv", "x (m),y (m),z (ft)\n1,2,3\n", ".npz"),
+    "coordinates' digits": ("a.xyz", "0.123456789 0 0\n1 1 1\n", ".pcd"),
     "colours' depth": ("a.csv", "x,y,z,r,g,b\n1,2,3,40000,9,9\n", ".ply"),
 }
 

@@ -71,6 +71,8 @@ REFUSED = {
     "column numbers": "0,1,2\n0.5,0.5,0.5\n",
     "may be an id": "".join(f"{index},0.5,1.5,2.5\n" for index in range(9)),
     "three plain numbers: '1 2'": "1 2\n3 4\n",
+    "a total": "id,x,y,z\n" + each("a,{},{},{}") + "Total,1,2,3\n",
+    "be a total": "1,2,3\n" * 5 + "5,10,15\n",
     "no points": "x,y,z\n",
 }
 
@@ -105,6 +107,12 @@ def test_what_only_late_rows_show(read):
     assert read("1;2;3\n" * 5000 + "1,5;2;3\n").points[-1, 0] == 1.5
     assert read("x,y,z,note\n" + "1,2,3,0.5\n" * 5000 + "1,2,3,late\n").columns["note"][-1] == "late"
     assert len(read("# a long preamble\n" * 2000 + ROWS).points) == 3
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("name", ["°C", "€", "ÉÉ", "Höhe–µ", "±½"])
+def test_a_few_letters_among_numbers_are_decoded(read, name, encoding):
+    assert list(read(f"x;y;z;{name}\n1;2;3;4\n".encode(encoding)).columns) == [name]
 
 
 def test_columns_keep_their_names_and_kinds(read):

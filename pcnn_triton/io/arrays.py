@@ -25,12 +25,12 @@ from pcnn_triton.io.columns import (
 )
 from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.naming import distinct, name_as_given, name_by_content, numbered
-from pcnn_triton.io.original import Original, are_same
+from pcnn_triton.io.original import Original, are_same, snapshot
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.records import fields
 from pcnn_triton.io.reference_systems import system_of_names
 from pcnn_triton.io.rows import check_count
-from pcnn_triton.io.surface import fans, uncut
+from pcnn_triton.io.surface import fans, uncut, unfolded
 
 _POINTS = ("points", "xyz", "pos", "positions", "vertices", "coord", "coords")
 _TRIPLES = dict.fromkeys(("normals", "normal"), NORMALS) | dict.fromkeys(("colours", "colors", "color", "rgb"), COLOURS)
@@ -89,6 +89,7 @@ def save_archive(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class NpzOriginal(Original):
     arrays: dict[str, np.ndarray]
+    triangles: np.ndarray | None
 
 
 def _parts(array: np.ndarray) -> dict[str, np.ndarray]:
@@ -146,18 +147,20 @@ def read_npz(path: Path, given: Sequence[str] | None = None) -> PointFile:
         held[name] = tuple(unused(part, [*columns, *axis_names]) for part in names)
         columns |= dict(zip(held[name], parts.values(), strict=True))
     unshared = tuple(f"array {name}" for name in arrays if name not in held and name != "faces")
-    faces = _triangles(arrays)
+    faces = _triangles(points, arrays)
     unshared += () if faces is None else uncut(np.array(arrays["faces"].shape[1:]))
-    original = NpzOriginal(rows=len(points), fields=held, axes=axis_names, unshared=unshared, arrays=arrays)
+    original = NpzOriginal(
+        rows=len(points), fields=held, axes=axis_names, unshared=unshared, arrays=arrays, triangles=snapshot(faces)
+    )
     return PointFile(points, columns, faces, original=original)
 
 
-def _triangles(arrays: dict[str, np.ndarray]) -> np.ndarray | None:
+def _triangles(points: np.ndarray, arrays: dict[str, np.ndarray]) -> np.ndarray | None:
     if (faces := arrays.get("faces")) is None:
         return None
     if faces.ndim != 2 or faces.shape[1] < 3:
         raise FormatError(f"its faces have shape {list(faces.shape)}, not [faces, 3 or more]")
-    return fans(faces)
+    return unfolded(points, fans(faces), np.full(len(faces), faces.shape[1]))
 
 
 def write_npz(path: Path, file: PointFile) -> None:
@@ -198,6 +201,6 @@ def _own_arrays(file: PointFile, original: NpzOriginal) -> tuple[dict[str, np.nd
         arrays["points"] = file.points  # a column beside them was removed
     if file.faces is None:
         arrays = {name: array for name, array in arrays.items() if name != "faces" or not len(array)}
-    elif not np.array_equal(file.faces, np.asarray(_triangles(arrays))):
+    elif not np.array_equal(file.faces, np.asarray(original.triangles)):
         arrays["faces"] = file.faces
     return arrays, new

@@ -14,7 +14,7 @@ class Decoded(NamedTuple):
 
 
 def decode(data: bytes) -> Decoded:
-    # Numbers look like noise to the library, so no amount of noise rules an encoding out.
-    library = require("charset_normalizer")
-    match = library.from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False).best()
+    # Numbers look like noise to the library's statistics. With nothing to sample, it takes the first that is valid.
+    options = {"steps": 1, "chunk_size": 1, "threshold": 100, "preemptive_behaviour": False}
+    match = require("charset_normalizer").from_bytes(data, cp_isolation=_ENCODINGS, **options).best()
     return Decoded(str(match), "utf_8_sig" if match.bom and match.encoding == "utf_8" else match.encoding)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pcnn_triton.errors import require
-from pcnn_triton.io.columns import COLOURS, Columns
+from pcnn_triton.io.columns import COLOURS, NORMALS, Columns
 from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.original import Original
 from pcnn_triton.io.point_file import PointFile, joined_columns
@@ -23,17 +23,22 @@ def read(path: Path) -> PointFile:
         if any(word in extension for word in _COMPRESSIONS):
             raise FormatError(f"is compressed with {extension}; export it without compression")
     scene = trimesh.load_scene(path, file_type="glb", process=False, skip_materials=True)
+    primitives = [primitive for mesh in description.get("meshes", ()) for primitive in mesh["primitives"]]
+    has_normals = all("NORMAL" in primitive["attributes"] for primitive in primitives)  # else trimesh makes some up
     parts, faces, count = [], [], 0
     for node in scene.graph.nodes_geometry:
         transform, name = scene.graph[node]
-        shape = scene.geometry[name]
+        shape, normals = scene.geometry[name], {}
         if isinstance(shape, trimesh.Trimesh):
             is_mirrored = np.linalg.det(transform) < 0  # glTF then winds its faces the other way
             faces.append(count + np.asarray(shape.faces[:, ::-1] if is_mirrored else shape.faces))
+            if has_normals:
+                turned = trimesh.util.unitize(shape.vertex_normals @ np.linalg.pinv(transform[:3, :3]))
+                normals = dict(zip(NORMALS, turned.T.astype(np.float32), strict=True))
         elif not isinstance(shape, trimesh.PointCloud):
             continue
         points = np.asarray(shape.vertices) @ transform[:3, :3].T + transform[:3, 3]
-        parts.append(PointFile(points, _colours(shape)))
+        parts.append(PointFile(points, _colours(shape) | normals))
         count += len(points)
     if not parts:
         raise FormatError("holds no points")

@@ -10,7 +10,7 @@ from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.original import Original
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.rows import Rows, read_rows, without_comments, word_starts
-from pcnn_triton.io.surface import triangulate, uncut
+from pcnn_triton.io.surface import triangulate, uncut, unfolded
 
 _UNSHARED = {b"vt": "texture coordinates", b"usemtl": "materials", b"g": "groups", b"l": "lines"}
 
@@ -55,7 +55,8 @@ def read(path: Path) -> PointFile:
     if vertices.shape[1] != is_vertex.sum():
         raise FormatError("has a vertex with no coordinates")
     columns = dict(zip(COLOURS, vertices[3:6].copy(), strict=True)) if len(vertices) >= 6 else {}
-    faces, shares_indices, unshared = _faces(lines, np.cumsum(is_vertex)[lines.starting_with(b"f")])
+    fans, sizes, shares_indices = _faces(lines, np.cumsum(is_vertex)[lines.starting_with(b"f")])
+    points, unshared = stack_points(list(vertices[:3])), uncut(sizes)
     # Normals belong to corners, and to vertices only where each corner gives both the same index.
     if shares_indices and lines.starting_with(b"vn").sum() == vertices.shape[1]:
         columns |= dict(zip(NORMALS, read_rows(lines.after(b"vn")).table(3, "normal").T[:3].copy(), strict=True))
@@ -63,11 +64,11 @@ def read(path: Path) -> PointFile:
         unshared += ("normals of corners",)
     unshared += tuple(what for keyword, what in _UNSHARED.items() if lines.starting_with(keyword).any())
     original = Original(rows=vertices.shape[1], unshared=unshared)
-    return PointFile(stack_points(list(vertices[:3])), columns, faces, original=original)
+    return PointFile(points, columns, unfolded(points, fans, sizes), original=original)
 
 
-def _faces(lines: _Lines, vertices_before: np.ndarray) -> tuple[np.ndarray, bool, tuple[str, ...]]:
-    """The triangles, whether each corner's last index is the same as its first, and what triangles lose."""
+def _faces(lines: _Lines, vertices_before: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The fans, the polygons' sizes, and whether each corner's last index is the same as its first."""
     text = lines.after(b"f")
     spaced = text.replace(b"/", b" ")
     values, ptr = corners = read_rows(spaced)
@@ -83,4 +84,4 @@ def _faces(lines: _Lines, vertices_before: np.ndarray) -> tuple[np.ndarray, bool
     indices = corners.values - 1
     if (corners.values < 0).any():  # counted back from the latest vertex
         indices = np.where(corners.values < 0, corners.values + np.repeat(vertices_before, sizes), indices)
-    return triangulate(indices, corners.ptr[:-1], sizes), shares_indices, uncut(sizes)
+    return triangulate(indices, corners.ptr[:-1], sizes), sizes, shares_indices

@@ -10,7 +10,7 @@ from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.original import Original
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.rows import read_rows, without_comments
-from pcnn_triton.io.surface import triangulate, uncut
+from pcnn_triton.io.surface import triangulate, uncut, unfolded
 
 # Many of ModelNet's files have no line break after OFF.
 _HEADER = re.compile(rb"\s*(?:ST)?(C?)(N?)OFF\s*(\d+)[ \t]+(\d+)[ \t\d]*(?=[\r\n]|\Z)")
@@ -30,10 +30,11 @@ def read(path: Path) -> PointFile:
     polygons = rows.span(vertex_count, face_count, "faces")
     rows.check_end(vertex_count + face_count)
     sizes = polygons.lists(polygons.ptr[:-1], "face")
-    faces = triangulate(rows.values, polygons.ptr[:-1] + 1, sizes)
+    points = stack_points(list(vertices[:3]))
+    faces = unfolded(points, triangulate(rows.values, polygons.ptr[:-1] + 1, sizes), sizes)
     unshared = uncut(sizes) + ("face colours",) * bool((np.diff(polygons.ptr) > sizes + 1).any())
     columns = dict(zip(names + ("alpha",) * bool(header[1]), vertices[3:].copy(), strict=False))
     if header[1] and vertex_count and max(columns[name].max() for name in COLOURS) > 1:
         columns |= {name: cast_if_exact(columns[name], np.uint8) for name in columns if name not in NORMALS}
     original = Original(rows=vertex_count, unshared=unshared)
-    return PointFile(stack_points(list(vertices[:3])), columns, faces, original=original)
+    return PointFile(points, columns, faces, original=original)

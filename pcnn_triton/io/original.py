@@ -27,6 +27,11 @@ class Original:
         return {field: [held[name] for name in names] for field, names in whole.items()}, new
 
 
+def snapshot(faces: np.ndarray | None) -> np.ndarray | None:
+    """Faces that stay as they are if a `PointFile`'s are changed in place. It holds its own as int64."""
+    return faces.copy() if faces is not None and faces.dtype == np.int64 else faces
+
+
 def are_same(columns: Iterable[np.ndarray], others: Iterable[np.ndarray]) -> bool:
     return all(
         np.array_equal(one, other) or (one.dtype.kind == other.dtype.kind == "f" and np.array_equal(one, other, True))

@@ -128,7 +128,7 @@ def write(path: Path, file: PointFile) -> None:
     if original:
         columns, new = _own_fields(file, original)
     else:
-        columns, new = dict(zip("xyz", _coordinates(file.points).T, strict=True)), file.columns
+        columns, new = dict(zip("xyz", narrowed(file.points).T, strict=True)), file.columns
     columns |= renamed(_new_fields(new), plain_name, columns)
 
     count, source = len(file.points), file.pcd_header
@@ -166,7 +166,7 @@ def _single_axes(original: PcdOriginal) -> list[str]:
 
 def _own_fields(file: PointFile, original: PcdOriginal) -> tuple[Columns, Columns]:
     """The fields that were read, in their types where those hold them, and the columns that are new."""
-    points = _coordinates(file.points) if len(_single_axes(original)) == 3 else file.points
+    points = narrowed(file.points) if len(_single_axes(original)) == 3 else file.points
     held, new = original.sorted_into_fields(points, file.columns)
     arrays = {}
     for name, parts in held.items():
@@ -190,11 +190,11 @@ def _new_fields(columns: Columns) -> Columns:
     return arrays | renamed(numeric(without(columns, normals + channels)), plain_name, arrays)
 
 
-def _coordinates(points: np.ndarray) -> np.ndarray:
+def narrowed(points: np.ndarray) -> np.ndarray:
     """PCL's point types and Open3D take only float32, so float64 is kept for the coordinates that need it."""
-    narrowed = cast_if_exact(points, np.float32)
-    if narrowed is not points:
-        return narrowed
+    single = cast_if_exact(points, np.float32)
+    if single is not points:
+        return single
     lows, highs = np.array([(np.fmin.reduce(axis), np.fmax.reduce(axis)) for axis in points.T]).T
     reach = np.maximum(-lows, highs).max()
     # The median suits both a flat wall and degrees beside metres.

@@ -11,12 +11,12 @@ import numpy as np
 
 from pcnn_triton.io.columns import Columns, cast_if_exact, split_points
 from pcnn_triton.io.failures import FormatError
-from pcnn_triton.io.original import Original
+from pcnn_triton.io.original import Original, snapshot
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.records import read_records
 from pcnn_triton.io.reference_systems import system_of_names
 from pcnn_triton.io.rows import Rows, check_count, read_rows, whole_numbers
-from pcnn_triton.io.surface import fans, triangulate, uncut
+from pcnn_triton.io.surface import fans, triangulate, uncut, unfolded
 
 ByteOrder = Literal["", "<", ">"]  # text has none
 
@@ -56,7 +56,7 @@ class _Contents(NamedTuple):
     scalars: Columns
     lists: dict[str, Lists]  # of the vertices only
     triangles: np.ndarray | None = None
-    unshared: tuple[str, ...] = ()
+    sizes: np.ndarray = np.empty(0, int)  # of the polygons
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,22 +101,23 @@ def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
 
     vertices = contents["vertex"]
     points, columns, axis_names = split_points(vertices.scalars, given)
+    triangles = None if faces.triangles is None else unfolded(points, faces.triangles, faces.sizes)
     original = PlyOriginal(
         rows=len(points),
         fields={name: (name,) for name in vertices.scalars},
         axes=axis_names,
-        unshared=("comments",) * bool(comments) + faces.unshared + _unshared(filled),
+        unshared=("comments",) * bool(comments) + uncut(faces.sizes) + _unshared(filled),
         order=order,
         comments=comments,
         elements=elements,
         lists=vertices.lists,
-        triangles=faces.triangles,
+        triangles=snapshot(triangles),
         data=data if len(filled) > 1 else b"",
         start=start,
         spans=spans,
     )
     crs, units = system_of_names(axis_names)
-    return PointFile(points, columns, faces.triangles, crs=crs, units=units, original=original)
+    return PointFile(points, columns, triangles, crs=crs, units=units, original=original)
 
 
 def _unshared(elements: list[Element]) -> tuple[str, ...]:
@@ -162,7 +163,7 @@ def _header(data: bytes) -> tuple[ByteOrder, list[bytes], list[Element], int]:
 
 def _contents(element: Element, scalars: Columns, lists: dict[str, Lists]) -> _Contents:
     if element.name == "face" and (corners := next((lists[name] for name in _CORNERS if name in lists), None)):
-        return _Contents({}, {}, triangulate(*corners), uncut(corners.sizes))
+        return _Contents({}, {}, triangulate(*corners), corners.sizes)
     return _Contents(scalars, lists)
 
 
@@ -209,7 +210,7 @@ def _binary(data: bytes, offset: int, element: Element, order: str) -> tuple[_Co
 
     end = offset + records.nbytes
     if element.name == "face" and (corners := next((name for name in _CORNERS if name in lengths), None)):
-        return _Contents({}, {}, fans(records[corners]), uncut(np.array(lengths[corners]))), end
+        return _Contents({}, {}, fans(records[corners]), np.broadcast_to(lengths[corners], element.rows)), end
     scalars = {entry.name: records[entry.name] for entry in element.properties if not entry.length_code}
     lists = {
         name: Lists(records[name].ravel(), size * np.arange(element.rows), np.full(element.rows, size))

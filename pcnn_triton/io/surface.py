@@ -30,6 +30,44 @@ def fans(polygons: np.ndarray) -> np.ndarray:
     return polygons if size == 3 else triangulate(polygons.ravel(), size * np.arange(count), np.full(count, size))
 
 
+def unfolded(points: np.ndarray, triangles: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The fans of polygons of these sizes, cut anew wherever a concave one's fan folds over itself."""
+    if not len(triangles) or sizes.max() <= 3:
+        return triangles
+    faces = np.array(checked_faces(triangles, len(points)))
+    counts = sizes[sizes > 2] - 2
+    starts = np.cumsum(counts) - counts
+    origins = points.take(faces[:, 0], 0)
+    normals = np.cross(points.take(faces[:, 1], 0) - origins, points.take(faces[:, 2], 0) - origins)
+    totals = np.add.reduceat(normals, starts)
+    shares = np.einsum("ij,ij->i", normals, np.repeat(totals, counts, 0))
+    for polygon in np.flatnonzero(np.minimum.reduceat(shares, starts) < -1e-9 * np.einsum("ij,ij->i", totals, totals)):
+        fan = faces[starts[polygon] : starts[polygon] + counts[polygon]]
+        corners = np.concatenate([fan[0, :2], fan[:, 2]])
+        fan[:] = corners[_ears(points[corners] - points[corners[0]], totals[polygon])]
+    return faces
+
+
+def _ears(corners: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """Triangles that cover a polygon, by cutting off convex corners that hold no other corner."""
+    axis = int(abs(normal).argmax())
+    flat = [complex(corner[axis - 2], corner[axis - 1] * np.sign(normal[axis])) for corner in corners.tolist()]
+
+    def turn(a: int, b: int, c: int) -> float:
+        return ((flat[b] - flat[a]).conjugate() * (flat[c] - flat[a])).imag
+
+    def is_ear(a: int, b: int, c: int) -> bool:
+        others = (other for other in left if flat[other] not in (flat[a], flat[b], flat[c]))
+        return turn(a, b, c) > 0 and all(min(turn(a, b, p), turn(b, c, p), turn(c, a, p)) < 0 for p in others)
+
+    left, triangles = list(range(len(flat))), []
+    while len(left) > 2:
+        candidates = [(left[index - 2], left[index - 1], left[index]) for index in range(len(left))]
+        triangles.append(next((ear for ear in candidates if is_ear(*ear)), candidates[0]))  # none if it crosses itself
+        left.remove(triangles[-1][1])
+    return np.array(triangles)
+
+
 def uncut(sizes: np.ndarray) -> tuple[str, ...]:
     """In words, what `triangulate` loses of polygons of these sizes."""
     return ("polygons (cut into triangles)",) * bool((sizes != 3).any())

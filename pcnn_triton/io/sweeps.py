@@ -27,6 +27,8 @@ def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
         raise FormatError(f"is truncated, or has other columns: {rows}; name them with {OPTION}")
     if names is not given and names == _KITTI and not _has_rows_of_four(values):
         raise FormatError(f"may not have KITTI's four values a row; name its columns, as x,y,z, with {OPTION}")
+    if len(names) == 3 and values.itemsize == 4 and len(values) % 4 == 0 and _has_rows_of_four(values):
+        raise FormatError("seems to have four values a row; --columns must name them all, as x,y,z,intensity")
     names, found = name_as_given(names, len(names))
     table = values.reshape(-1, len(names)).T
     points = stack_points([table[axis] for axis in found])

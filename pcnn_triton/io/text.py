@@ -20,6 +20,7 @@ from pcnn_triton.io.reference_systems import system_of_names
 from pcnn_triton.io.tidying import Tidy, tidy
 
 _SWAPPED_MARKS = str.maketrans(",.", ".,")
+_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -57,6 +58,7 @@ def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
         raise
     if table.promised is not None and table.promised != len(values[0]):
         raise FormatError(f"its count line promises {table.promised:,} points, but it holds {len(values[0]):,}")
+    _refuse_totals(table, [values[axis] for axis in found])
 
     used = [index for index, name in enumerate(names) if name or index in found or not _is_empty(values[index])]
     if not dialect.header and not given:
@@ -102,6 +104,17 @@ def _names(dialect: Dialect, given: Sequence[str] | None) -> tuple[list[str], li
         held = ", ".join(header.names)[:100]
         raise FormatError(f"--columns must name all {len(dialect.filled)} of its columns, or three of {held}")
     return name_as_given(given, dialect.width)
+
+
+def _refuse_totals(table: Tidy, coordinates: list[np.ndarray]) -> None:
+    """Spreadsheets often end in a row of sums or means."""
+    last = table.rows[-4096:].rstrip().rpartition(b"\n")[2].decode(errors="ignore")
+    is_named = any(map(_TOTAL.fullmatch, cells(last.replace("\r", ""), table.delimiter)))
+    is_sum = len(coordinates[0]) > 4 and all(
+        abs(axis[:-1].sum() - axis[-1]) < 1e-6 * abs(axis[-1]) for axis in coordinates
+    )
+    if is_named or is_sum:
+        raise FormatError(f"its last row seems to be a total, not a point; remove it: {last[:60]!r}")
 
 
 def _has_remarks(above: list[str], dialect: Dialect, table: Tidy) -> bool:
