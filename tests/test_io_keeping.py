@@ -181,6 +181,11 @@ def test_a_table_keeps_its_comments_and_takes_changes_made_in_place(tmp_path):
     assert (tmp_path / "b.txt").read_text() == expected
 
 
+def test_a_row_of_units_grows_with_its_table(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z\nm,m,ft\n1,2,3\n")
+    assert grow(tmp_path / "a.csv").read_text() == "x,y,z,added\nm,m,ft,\n1,2,3,0\n"
+
+
 def test_another_kind_of_table_keeps_names_and_spellings(tmp_path):
     (tmp_path / "a.tsv").write_text("id\tlat\tlon\talt\n007\t47.10\t11.20\t600\n")
     assert grow(tmp_path / "a.tsv", ".csv").read_text() == "lon,lat,alt,id,added\n11.20,47.10,600,007,0\n"

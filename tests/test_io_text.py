@@ -73,6 +73,7 @@ REFUSED = {
     "three plain numbers: '1 2'": "1 2\n3 4\n",
     "a total": "id,x,y,z\n" + each("a,{},{},{}") + "Total,1,2,3\n",
     "be a total": "1,2,3\n" * 5 + "5,10,15\n",
+    "a row or a comment": "name,x,y,z\nA,1,2,3\n#7,4,5,6\n",
     "no points": "x,y,z\n",
 }
 

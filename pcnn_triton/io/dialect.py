@@ -94,7 +94,7 @@ def detect(lines: list[str], given: Sequence[str] | None = None) -> Dialect:
         below = [(index, cells(line, delimiter)) for index, line in above if index > header.line]
         first = next((index for index, row in below if _numbers(row)[1:] and not COMMENT.match(lines[index])), first)
         above = [(index, line) for index, line in above if index < first]
-        units = next((other for index, other in below if index < first and len(other) == len(row)), units)
+        units = next((other + units for index, other in below if index < first and len(other) > 2), units)
     decimal = _decimal(sample, header.axes if header else filled[:3]) or _decimal(sample, filled) or "."
     counts = (line.strip(' \t,;|"') for _, line in reversed(above))
     promised = next((int(count) for count in counts if count.isdecimal()), None)
@@ -127,7 +127,8 @@ def _first_row(lines: list[str]) -> tuple[int, str]:
         if (delimiter := _delimiter(line)) is None:
             continue
         # A title such as "Scan 2 of 5, 12 May" has numbers too, but the next line is laid out otherwise.
-        row, following = cells(line, delimiter), next((line for line in lines[index + 1 :] if line.strip()), line)
+        below = (other for other in lines[index + 1 :] if other.strip() and not COMMENT.match(other))
+        row, following = cells(line, delimiter), next(below, line)
         is_like_next = _delimiter(following) == delimiter and len(cells(following, delimiter)) == len(row)
         if is_like_next or all(_NUMBER.fullmatch(cell) for cell in list(filter(None, row))[:3]):
             return index, delimiter
@@ -139,7 +140,7 @@ def _name_rows(line: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
     """The ways to cut a line into names."""
     comment = COMMENT.match(line)
     bare = re.sub(r"^[\w ]*:\s", "", line[comment.end() :].lstrip("#/%")) if comment else line  # "# columns: x y z"
-    for mark in dict.fromkeys((delimiter, ",", " ")):
+    for mark in (",", " ") if delimiter in ", " else (delimiter, ",", " "):
         yield mark, cells(re.sub(r" +(?=[(\[])", "", bare) if mark == " " else bare, mark)  # "x (m)" is one name
 
 

@@ -58,6 +58,8 @@ def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
         raise
     if table.promised is not None and table.promised != len(values[0]):
         raise FormatError(f"its count line promises {table.promised:,} points, but it holds {len(values[0]):,}")
+    if dialect.types[0] == "string":
+        _refuse_names_like_comments(table, dialect.width)
     _refuse_totals(table, [values[axis] for axis in found])
 
     used = [index for index, name in enumerate(names) if name or index in found or not _is_empty(values[index])]
@@ -106,10 +108,18 @@ def _names(dialect: Dialect, given: Sequence[str] | None) -> tuple[list[str], li
     return name_as_given(given, dialect.width)
 
 
+def _refuse_names_like_comments(table: Tidy, width: int) -> None:
+    """Where rows start with a name, one called #7 would be skipped."""
+    for line in (note.decode() for _, note in table.notes):
+        if len(cells(line, table.delimiter)) == width and len(re.findall(r"\d[\d.]*", line)) >= 3:
+            raise FormatError(f"{line[:60]!r} may be a row or a comment; quote its first cell, or remove it")
+
+
 def _refuse_totals(table: Tidy, coordinates: list[np.ndarray]) -> None:
     """Spreadsheets often end in a row of sums or means."""
     last = table.rows[-4096:].rstrip().rpartition(b"\n")[2].decode(errors="ignore")
-    is_named = any(map(_TOTAL.fullmatch, cells(last.replace("\r", ""), table.delimiter)))
+    words = filter(_TOTAL.fullmatch, cells(last.replace("\r", ""), table.delimiter))
+    is_named = any(table.rows.count(word.encode()) == 1 for word in words)
     is_sum = len(coordinates[0]) > 4 and all(
         abs(axis[:-1].sum() - axis[-1]) < 1e-6 * abs(axis[-1]) for axis in coordinates
     )

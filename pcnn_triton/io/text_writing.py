@@ -95,6 +95,9 @@ def _write_own(path: Path, file: PointFile, original: TextOriginal) -> None:
             above[header.line] = line + header.delimiter * bool(added) + _row(added, header.delimiter) + newline
         else:
             above[header.line] = _header([*kept, *new], delimiter, newline)
+        for index in range(header.line + 1, len(above)):  # a row of units stays as wide as the table
+            if delimiter != " " and original.above[index].count(delimiter) == dialect.width - 1:
+                above[index] = original.above[index] + delimiter * (len(table) - dialect.width) + newline
 
     with open(path, "w", encoding=original.encoding, newline="") as text:
         text.writelines(above)
