@@ -15,7 +15,7 @@ def add_picture(parser: argparse.ArgumentParser, about: str) -> None:
 
 def add_columns(parser: argparse.ArgumentParser) -> None:
     about = "a table's or .bin file's columns in order, such as id,x,y,z,code; or the three that hold x, y and z"
-    parser.add_argument("--columns", type=lambda text: tuple(text.split(",")), metavar="NAMES", help=about)
+    parser.add_argument("--columns", type=names, metavar="NAMES", help=about)
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,10 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="default: the GPU if there is one")
+
+
+def names(text: str) -> tuple[str, ...]:
+    return tuple(text.split(","))
 
 
 def number(kind: type, least: float = -math.inf, most: float = math.inf) -> Callable[[str], Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pcnn_triton_cli.normals import normals
-from pcnn_triton_cli.options import AXES, add_device, add_json, add_picture, number
+from pcnn_triton_cli.options import AXES, add_columns, add_device, add_json, add_picture, names, number
 
 TURNS = ("none", "mirror", "quarter", "up", "any")
 _MAX_POINTS = 1_000_000
@@ -59,6 +59,8 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--start-from", type=Path, metavar="RUN", help="begin with another run's weights, to fine-tune them")
     add("--validation", type=number(float, 0, 0.9), metavar="SHARE", help="of each class, held out (default: 0.1)")
     add("--up", type=str.lower, choices=AXES[:3], help="the shapes' vertical axis")
+    _add_label(parser)
+    add_columns(parser)
     add("--seed", type=number(int, 0, 2**32), help="default: 0")
     add("--cpu", action="store_true", help="do not use a GPU")
     add("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="auto takes the faster")
@@ -70,6 +72,11 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--points", type=number(int, 16, _MAX_POINTS), metavar="N", help="drawn from each shape")
     add("--turn", choices=TURNS, help="augment with upright mirrors, quarter turns too, any turn about up, or any")
     add("--stretch", type=number(float, 1, 4), metavar="FACTOR", help="augment by scaling each axis up to this")
+    add = parser.add_argument_group(
+        "for the pyramid preset of normals", "Each takes names between commas."
+    ).add_argument
+    add("--open-classes", type=names, metavar="NAMES", help="open surfaces, whose normals may face either side")
+    add("--scanned-classes", type=names, metavar="NAMES", help="scans, thinned only to --points to keep their pattern")
 
 
 def _eval(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +85,10 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     add("run", type=Path, metavar="RUN")
     add("data", type=Path, metavar="DATA")
     add("--split", choices=("test", "validation", "train"), help="default: test, or else shapes not trained on")
-    _add_sampling(parser)
+    add("--up", type=str.lower, choices=AXES, help="the shapes' vertical axis, if it is not the training data's")
+    _add_label(parser)
+    add_columns(parser)
+    _add_sampling(parser, "thin each shape to this many")
     add("--noise", type=number(float, 0, 1), default=0.0, metavar="SD", help="add Gaussian noise, in radii")
     add("--uneven", type=number(float, 1, 1e6), default=1.0, metavar="RATIO", help="favour one end of each shape")
     add("--seed", type=number(int, 0, 2**32), default=0, help="of the samples, noise and votes")
@@ -97,7 +107,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace existing results and pictures")
     add("--category", metavar="NAME", help="the shapes' class, for a segmenter that knows several")
     add("--up", type=str.lower, choices=AXES, help="the files' vertical axis, if it is not the training data's")
-    _add_sampling(parser)
+    add_columns(parser)
+    _add_sampling(parser, "how many the network takes at a time (default: as in training)")
     add_picture(parser, "draw the first 16 files with their answers")
     add_json(parser)
     add_device(parser)
@@ -119,6 +130,10 @@ def _check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--points", type=number(int, 16, 1024), default=600, help=about)
 
 
-def _add_sampling(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--points", type=number(int, 4, _MAX_POINTS), metavar="N", help="default: as in training")
+def _add_label(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--label", metavar="COLUMN", help="the column of the parts (default: the only plausible one)")
+
+
+def _add_sampling(parser: argparse.ArgumentParser, about: str) -> None:
+    parser.add_argument("--points", type=number(int, 4, _MAX_POINTS), metavar="N", help=about)
     parser.add_argument("--votes", type=number(int, 1, 1000), default=1, metavar="N", help="average over N copies")

@@ -30,7 +30,7 @@ def tree(tmp_path):
     def tree(*names, content=POINTS):
         for name in names:
             (path := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(content) if isinstance(content, str) else io.write(path, content)
+            path.write_text(content) if isinstance(content, str) else io.write(path, content, overwrite=True)
         return tmp_path / "data"
 
     return tree
@@ -60,13 +60,24 @@ def test_class_folders(tree, names, expected):
     tree(".DS_Store", "__MACOSX/a/1.ply", "README.txt", content="junk")
     paths = [f"{name}.ply" for name in names.split()]
     tree(*(paths[0].replace("1.ply", junk) for junk in ("._1.ply", "readme.txt", "1.png")), content="junk")
-    data = datasets.load(tree(*paths))
+    with pytest.warns(UserWarning, match="skipped 3 of"):
+        data = datasets.load(tree(*paths))
     assert (data.classes, labels(data), data.up) == (("a", "b"), expected, None)
 
 
 def test_a_train_can_be_a_class_and_a_run_cannot(tree):
     tree("run/model.safetensors", "run/metrics.csv", "index.csv", content="1,2,3")
-    assert datasets.load(tree("car/1.ply", "train/1.ply")).classes == ("car", "train")
+    with pytest.warns(UserWarning, match="skipped 3 of 5 files"):
+        assert datasets.load(tree("car/1.ply", "train/1.ply")).classes == ("car", "train")
+
+
+def test_skipped_files_are_counted(tree):
+    tree("a/1.step", "a/2.dwg", "a/notes.txt", content="junk")
+    with pytest.warns(UserWarning) as caught:
+        assert len(datasets.load(tree("a/engine.ply", "a/engine_parts.ply", "b/wheel_parts.ply")).train) == 2
+    (message,) = (str(warning.message).replace(os.sep, "/") for warning in caught)
+    assert "skipped 4 of 6 files: 2 of unknown format (a/1.step, a/2.dwg); 1 named like a result" in message
+    assert "(a/engine_parts.ply); 1 with no place in the layout" in message
 
 
 def test_classes_do_not_depend_on_letter_case_or_the_splits_read(tree):
@@ -98,8 +109,8 @@ def test_what_is_no_data_set(tree, tmp_path):
     for path, cause in ((tmp_path, "not a data set"), (tmp_path / "gone", "No such file")):
         with pytest.raises(InputError, match=cause):
             datasets.load(path)
-    tree("b/1.glb", content="junk")
-    with pytest.warns(UserWarning, match="b: is left out"):
+    tree("b/1.step", content="junk")
+    with pytest.warns(UserWarning, match="b: is left out|skipped 1 of 2"):
         assert datasets.load(tree("a/1.ply")).classes == ("a",)
 
 
@@ -108,15 +119,16 @@ def test_shapes_are_cleaned_subsampled_shuffled_and_normalised_with_their_column
     points[[3, 4], 1] = np.nan
     file = io.PointFile(points).with_columns(Label=np.arange(100)).with_normals(np.outer(np.arange(100), [1, 2, 2]))
     folder = tree("1.ply", content=file)
-    with pytest.warns(UserWarning, match="dropped 2 rows"):
+    with pytest.warns(UserWarning, match="left out 2 rows"):
         data = datasets.load(folder, max_points=60, per_point="parts")
     parts = data.train.parts
     assert data.classes == ("data",) and len(set(parts) - {3, 4}) == 60 and (np.diff(parts) < 0).any()
     np.testing.assert_allclose(data.train.points[:, 0], np.interp(parts, [min(parts), max(parts)], [-1, 1]), atol=1e-6)
     assert (data.train.points.dtype, parts.dtype, data.train.normals) == (np.float32, np.int64, None)
-    with pytest.warns(UserWarning, match="dropped 3 rows"):
+    with pytest.warns(UserWarning, match="left out 2 rows"):
         normals = datasets.load(folder, per_point="normals").train.normals
-    np.testing.assert_allclose(normals, np.tile([1 / 3, 2 / 3, 2 / 3], (97, 1)), 1e-6)
+    assert len(normals) == 98  # the first row's normal is unknown, and stays zero
+    np.testing.assert_allclose(normals[normals.any(1)], np.tile([1 / 3, 2 / 3, 2 / 3], (97, 1)), 1e-6)
 
 
 def test_meshes_give_face_normals_and_the_nearest_corners_part(tree):
@@ -129,12 +141,20 @@ def test_meshes_give_face_normals_and_the_nearest_corners_part(tree):
 
 def test_missing_or_unusable_columns_are_named(tree):
     for per_point in ("parts", "normals"):
-        with pytest.raises(InputError, match=rf"1\.ply: has no {per_point}"):
+        with pytest.raises(InputError, match=f"has no {per_point}"):
             datasets.load(tree("a/1.ply"), per_point=per_point)
-    for value in (-1, 0.5, 10**9):
+    for value in (0.5, 10**10):
         folder = tree("a/1.ply", content=io.PointFile(POINTS, {"part": np.full(40, value)}))
         with pytest.raises(InputError, match=f"whole numbers .* not {value}"):
             datasets.load(folder, per_point="parts")
+
+
+def test_a_data_set_that_cannot_fit_is_refused_after_its_first_files(tree, monkeypatch):
+    monkeypatch.setattr(loading, "_CHECKED_FROM_BYTES", 0)
+    monkeypatch.setattr("pcnn_triton.memory.free_memory", lambda: 5000)
+    tree("a/9.ply", content="junk")
+    with pytest.raises(InputError, match="at 2,048 points a shape, needs about"):
+        datasets.load(tree(*(f"a/{index}.ply" for index in range(9))))
 
 
 def test_threads_give_the_same_shapes(tree, monkeypatch):
@@ -145,22 +165,38 @@ def test_threads_give_the_same_shapes(tree, monkeypatch):
 
 
 def test_one_npz_file(tmp_path):
-    np.savez(tmp_path / "a.npz", points=np.stack([POINTS, POINTS * 0]), labels=[2, 0], parts=np.ones((2, 40)))
+    np.savez(tmp_path / "a.npz", points=np.stack([POINTS, POINTS * 0]), labels=[40000, 1000], parts=np.ones((2, 40)))
     data = datasets.load(tmp_path / "a.npz", per_point="parts")
-    assert (data.classes, labels(data)) == (("0", "1", "2"), [[2, 0], None, None])
+    assert (data.classes, labels(data)) == (("1000", "40000"), [[1, 0], None, None])
     assert data.train.parts.tolist() == [1] * 80 and not data.train.points[40:].any()
     with pytest.raises(InputError, match=r"a\.npz: has no normals"):
         datasets.load(tmp_path / "a.npz", per_point="normals")
 
 
+def test_hdf5_labels_are_names_and_only_the_published_classes_are_y_up(tree, tmp_path):
+    hdf5(tmp_path / "data" / "train.h5", data=np.stack([POINTS] * 2), label=[40000, 1000])
+    hdf5(tmp_path / "data" / "test.h5", data=POINTS[None], label=[40000])
+    data = datasets.load(tmp_path / "data")
+    assert (data.classes, labels(data), data.up) == (("1000", "40000"), [[1, 0], None, [1]], None)
+    for name in ("train", "test"):
+        (tmp_path / "data" / f"{name}.h5").unlink()
+    hdf5(tmp_path / "data" / "train.h5", data=POINTS[None], label=[9])
+    names = "bathtub bed chair desk dresser monitor night_stand sofa table toilet"
+    data = datasets.load(tree("shape_names.txt", content=names.replace(" ", "\n")))
+    assert (data.up, data.published) == ("y", "ModelNet")
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
 def test_hdf5_with_and_without_its_lists(tree, tmp_path):
     for name, label in (("train0", 0), ("train1", 1), ("val0", 2)):
         hdf5(tmp_path / "data" / f"ply_data_{name}.h5", data=POINTS[None], label=[[label]], normal=POINTS[None])
     data = datasets.load(tmp_path, per_point="normals", splits=["train"])
-    assert (data.classes, labels(data), data.up) == (("0", "1", "2"), [[0, 1], None, None], "y")
+    assert (data.classes, labels(data), data.up) == (("0", "1", "2"), [[0, 1], None, None], None)
     tree("train_files.txt", content="data/elsewhere/ply_data_train1.h5\r\n")
     folder = tree("shape_names.txt", content="\ufeffcup\r\nnight stand\r\n\r\n")
-    assert datasets.load(folder).classes == ("cup", "night stand") and labels(datasets.load(folder))[0] == [1]
+    with pytest.warns(UserWarning, match="skipped 2 of 5 files"):
+        data = datasets.load(folder)
+    assert (data.classes, labels(data)[0], data.up) == (("cup", "night stand"), [1], None)
     for listed, cause in (("ply_data_val0.h5", "label 2, but only 2"), ("gone.h5", "gone.h5: cannot be read")):
         with pytest.raises(InputError, match=cause):
             datasets.load(tree("test_files.txt", content=listed))
@@ -173,7 +209,7 @@ def test_text_releases_follow_their_lists(tree):
     tree("modelnet40_test.txt", content="bed_0001\n")
     folder = tree("bed/bed_0001.txt", "night_stand/night_stand_0002.txt", content="1,2,3,0,0,1\n4,5,6,0,0,1\n")
     data = datasets.load(folder, per_point="normals")
-    assert (labels(data), data.up, data.train.normals[0].tolist()) == ([[1], None, [0]], "y", [0, 0, 1])
+    assert (labels(data), data.up, data.train.normals[0].tolist()) == ([[1], None, [0]], None, [0, 0, 1])
 
     shutil.rmtree(folder)
     tree("synsetoffset2category.txt", content="Mug\t03\nCap\t02\n")
@@ -182,12 +218,20 @@ def test_text_releases_follow_their_lists(tree):
     assert (data.classes, labels(data), data.validation.parts.tolist()) == (("Mug", "Cap"), [[0], [1], None], [6])
 
 
+def test_a_folder_s_name_says_nothing_of_its_axes(tree, tmp_path):
+    tree("modelnet_resampled/sofa/1.txt", "modelnet_resampled/bed/1.txt")
+    tree("any/sofa/sofa_0001.txt", "any/bed/bed_0002.txt")
+    assert [datasets.load(tmp_path / "data" / name).up for name in ("modelnet_resampled", "any")] == [None, "y"]
+
+
+@pytest.mark.filterwarnings("ignore:.*left out 271 rows")  # one shape is padded
 def test_real_hdf5():
     pytest.importorskip("h5py")
     data = datasets.load(shared_data("modelnet10"), splits=["test"])
     assert len(data.test) == 908 and data.classes[2] == "chair" and set(np.diff(data.test.ptr)) == {1024}
     data = datasets.load(shared_data("shapenet_parts"), per_point="parts")
     assert (len(data.train), len(data.test), set(data.train.parts)) == (285, 73, set(range(8, 16)))
+    assert (data.published, data.up, data.label) == ("ShapeNetPart", "y", "pid")
 
 
 def test_real_text_releases_load_as_far_as_their_files_go():
@@ -207,7 +251,7 @@ def cached(tree, monkeypatch):
     """A folder that is cached however small it is, and the names of the files read so far."""
     reads, read = [], io.read
     monkeypatch.setattr(loading, "_CACHED_FROM_FILES", 1)
-    monkeypatch.setattr(io, "read", lambda path: reads.append(path.name) or read(path))
+    monkeypatch.setattr(io, "read", lambda path, columns: reads.append(path.name) or read(path))
     return tree("a/1.ply", "b/2.ply"), reads
 
 
@@ -217,7 +261,7 @@ def test_the_cache_follows_files_and_options(cached, tree, cache_folder):
     assert len(reads) == 2 and np.array_equal(first.points, second.points) and second.points.flags.writeable
     tree("b/2.ply", content=np.vstack([POINTS[:9], [[np.nan] * 3]]))
     for _ in range(2):
-        with pytest.warns(UserWarning, match="dropped 1 rows"):
+        with pytest.warns(UserWarning, match="left out 1 rows"):
             assert datasets.load(folder).train.ptr.tolist() == [0, 40, 49]
     assert len(reads) == 4 and len(os.listdir(cache_folder)) == 1
     (folder / "b" / "2.ply").unlink()

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from pcnn_triton import axes
+from pcnn_triton import axes, io
 from pcnn_triton.datasets import Dataset, Shapes
-from pcnn_triton.training import batches, planning
+from pcnn_triton.datasets.preparing import Shape, prepare
+from pcnn_triton.errors import InputError
+from pcnn_triton.training import batches, planning, splitting
 from pcnn_triton.training.config import Augmentation, Config
 from pcnn_triton.training.muon import Muon
-from pcnn_triton.training.segment import mean_iou
 from pcnn_triton.training.tasks import TASKS
 from tests.support.compare import error
 
@@ -23,8 +24,8 @@ def spheres(sizes, labels=None):
     return Shapes(points, np.cumsum([0, *sizes]), labels, np.arange(len(points)), points)
 
 
-def planned(task, shapes, up=None, **choices):
-    data = Dataset("test", ("a", "b"), shapes, up=up)
+def planned(task, shapes, known_up=None, **choices):
+    data = Dataset("test", ("a", "b"), shapes, up=known_up)
     return planning.plan(TASKS[task], data, "data", shapes, None, planning.Choices(**choices))
 
 
@@ -32,8 +33,8 @@ def test_a_draw_takes_distinct_points_of_the_right_shapes_with_their_columns():
     shapes = spheres([5, 40, 20])
     batch = batches.draw(shapes, np.array([1, 0, 2]), np.array([30, 30, 8]), np.random.default_rng(0), 5.0)
     assert batch.sizes == (30, 5, 8) and len(batch.parts.unique()) == 43
-    assert (np.searchsorted(shapes.ptr, batch.parts, "right") - 1).tolist() == [1] * 30 + [0] * 5 + [2] * 8
-    np.testing.assert_array_equal(batch.points, shapes.points[batch.parts])
+    assert (np.searchsorted(shapes.ptr, batch.parts.numpy(), "right") - 1).tolist() == [1] * 30 + [0] * 5 + [2] * 8
+    np.testing.assert_array_equal(batch.points, shapes.points[batch.parts.numpy()])
     np.testing.assert_array_equal(batch.normals, batch.points)
 
 
@@ -66,16 +67,41 @@ def test_every_batch_has_the_same_mix_of_counts():
 
 
 def test_validation_is_a_share_of_each_class_and_apart_from_training():
-    shapes = spheres([1] * 43, [0] * 30 + [1] * 12 + [2])
-    training, validation = planning.split(Dataset("test", ("a", "b", "c"), shapes), "data", None)
+    labels = [0] * 30 + [1] * 12 + [2]
+    shapes = [Shape.of(io.PointFile(torch.rand(20, 3).double().numpy()), label) for label in labels]
+    data = Dataset("test", ("a", "b", "c"), Shapes.join([prepare(shape, 20, None) for shape in shapes]))
+    training, validation = splitting.split(data, "data", None, splitting.History())
     assert np.bincount(validation.labels).tolist() == [3, 2]
-    assert sorted([*training.parts, *validation.parts]) == list(range(43))
+    assert sorted([*training.hashes, *validation.hashes]) == sorted(data.train.hashes)
+
+    data = dataclasses.replace(data, train=training, validation=Shapes.join([training.select([0]), validation]))
+    with pytest.warns(UserWarning, match="1 validation shapes are training shapes too"):
+        assert set(splitting.split(data, "data", None, splitting.History())[1].hashes) == set(validation.hashes)
 
 
-def test_users_shapes_are_mirrored_only_if_they_ask():
-    shapes = spheres([20] * 4)
-    assert planned("classify", shapes).augmentation.turn == "none"
-    assert planned("classify", shapes, up="y").augmentation.turn == "mirror"
+def test_users_shapes_are_mirrored_and_stretched_only_if_they_ask():
+    def augmented(known_up=None, **choices):
+        how = planned("classify", spheres([20] * 4), known_up, **choices).augmentation
+        return how.turn, how.stretch
+
+    assert augmented() == augmented(up="z") == augmented("y", up="z") == ("none", 1)
+    assert augmented("y") == augmented(up="z", turn="mirror", stretch=1.2) == ("mirror", 1.2)
+
+
+def test_only_an_option_makes_a_class_an_open_surface():
+    shapes = dataclasses.replace(spheres([80, 80]), parts=None)
+    data, batch = Dataset("test", ("landscape", "b"), shapes), batches.draw(shapes, np.arange(2), 80, None)
+
+    def loss(data, **choices):
+        task = TASKS["normals"](
+            planning.plan(TASKS["normals"], data, "data", shapes, None, planning.Choices(**choices))
+        )
+        torch.manual_seed(0)
+        return task.loss(task.outputs(task.build().eval(), batch), batch).item()
+
+    assert loss(dataclasses.replace(data, classes=("a", "b"))) == loss(data) != loss(data, open_classes=("landscape",))
+    with pytest.raises(InputError, match="names hills"):
+        loss(data, open_classes=("hills",))
 
 
 @pytest.mark.parametrize(("task", "preset"), [(name, preset) for name in TASKS for preset in TASKS[name].presets])
@@ -91,10 +117,26 @@ def test_each_preset_survives_its_config_and_has_gradients_for_every_weight(task
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
 
 
-def test_iou_follows_the_benchmark():
-    found, truth = np.array([4, 4, 5, 5]), np.array([4, 5, 5, 5])
-    assert mean_iou(found, truth, (4, 5, 6)) == pytest.approx((1 / 2 + 2 / 3 + 1) / 3)
-    assert mean_iou(found, np.array([4, 4, 9, 9]), (4, 5)) == pytest.approx(1 / 3)
+def test_only_shapenet_part_counts_an_absent_part_as_right():
+    task = TASKS["segment"](planned("segment", dataclasses.replace(spheres([3, 3]), parts=np.array([4, 5, 6] * 2))))
+
+    def scores(published, *pairs):
+        shapes = [(np.array(found), Shape(None, None, 0, np.array(truth))) for found, truth in pairs]
+        return task.scores([task.record(*shape) for shape in shapes], published)
+
+    half, wrong = ([4, 4, 5, 5, 4, -1], [4, 5, 5, 5, -1, 6]), ([4, 4], [5, 5])
+    assert scores("ShapeNetPart", half)["instance_miou"] == pytest.approx((1 / 2 + 2 / 3 + 1) / 3)
+    assert scores("ShapeNetPart", ([4, 4, 5, 5], [4, 4, 9, 9]))["instance_miou"] == pytest.approx(2 / 4)
+    assert [scores(None, wrong)[name] for name in ("miou", "instance_miou", "class_miou", "accuracy")] == [0] * 4
+    pooled = scores(None, half, wrong, ([4], [-1]))
+    assert pooled["per_label"] == {"4": 1 / 4, "5": 2 / 5} and pooled["miou"] == pytest.approx(0.325)
+    assert pooled["accuracy"] == 3 / 6
+
+
+def test_one_label_is_nothing_to_learn():
+    for parts, cause in (([7, 7, -1, 7], "only one label, 7"), ([1, 1, 2, 2], "only one label in each class")):
+        with pytest.raises(InputError, match=cause):
+            planned("segment", dataclasses.replace(spheres([2, 2]), parts=np.array(parts)))
 
 
 def test_a_segmenter_answers_only_with_its_shapes_parts():

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from pcnn_triton import datasets, io
+from pcnn_triton import io
 from pcnn_triton.errors import InputError, require
+from pcnn_triton.training.config import Config
 
 
 def note(text: str) -> None:
@@ -56,14 +57,22 @@ def read_file(path: Path, columns: Sequence[str] | None = None) -> io.PointFile:
 
 def write_file(path: Path, file: io.PointFile, overwrite: bool = False) -> None:
     io.write(path, file, overwrite=overwrite)
-    if file.faces is not None and path.suffix.lower() not in (".ply", ".npz"):
-        note(f"{path} has no faces: only PLY and NPZ hold them")
-    if file.las_header is not None and path.suffix.lower() not in (".las", ".laz"):
-        note(f"{path} names no coordinate system: only LAS and LAZ hold one")
 
 
-def load_data(
-    path: Path, max_points: int, per_point: str | None, splits: tuple[str, ...], shown: bool = True
-) -> datasets.Dataset:
-    with progress("Reading", shown) as update:
-        return datasets.load(path, max_points=max_points, per_point=per_point, splits=splits, progress=update)
+def note_label(label: str | None) -> None:
+    if label:
+        note(f"Taking the parts from column {label}; --label names another.")
+
+
+def note_up(config: Config, up: str | None, is_used: bool) -> None:
+    """`is_used` says that even a network that takes any rotation uses the axis."""
+    own = config.preprocessing.up
+    if up and own and up != own:
+        note(f"Taking {up} as up, where the training data had {own}.")
+    elif own and not up and (is_used or config.augmentation.turn != "any"):
+        note(f"Taking {own} as up, like the training data; --up names another axis.")
+
+
+def note_columns(config: Config, columns: Sequence[str] | None) -> None:
+    if config.source.columns and not columns:
+        note(f"The training data was read with --columns {','.join(config.source.columns)}, and these files without.")

@@ -10,6 +10,7 @@ from pcnn_triton.errors import InputError, require
 from pcnn_triton.shapes import NAMES, random_shapes
 
 _POINTS = 1024
+_STRETCH = 1.2
 
 
 def run(out: Path | None, epochs: int, shapes: int) -> None:
@@ -29,8 +30,8 @@ def run(out: Path | None, epochs: int, shapes: int) -> None:
             folder.mkdir(parents=True, exist_ok=True)
             io.write(folder / f"shape_{index:04}.ply", cloud)
 
-    _show("train", "classify", data, "--out", run, "--epochs", epochs, "--turn", "any")
-    train.run("classify", data, run, epochs=epochs, turn="any")
+    _show("train", "classify", data, "--out", run, "--epochs", epochs, "--turn", "any", "--stretch", _STRETCH)
+    train.run("classify", data, run, epochs=epochs, turn="any", stretch=_STRETCH)
     _show("eval", run, data)
     eval.run(run, data)
     examples = [min(folder.iterdir()) for folder in sorted(data.glob("*/test"))]

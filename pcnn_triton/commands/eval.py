@@ -2,30 +2,43 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from pcnn_triton import pictures
-from pcnn_triton.axes import turn_between
 from pcnn_triton.commands import console
-from pcnn_triton.datasets import Shapes
+from pcnn_triton.datasets.listing import Options
+from pcnn_triton.datasets.preparing import Shape, prepare
+from pcnn_triton.datasets.published import SHAPENET_PART
+from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.errors import InputError
 from pcnn_triton.prediction import Predictor
-from pcnn_triton.training import evaluation, planning
+from pcnn_triton.training import evaluation, format1, planning
+from pcnn_triton.training.config import Config
+from pcnn_triton.training.questions import Question
 from pcnn_triton.training.run_folder import RunFolder
-from pcnn_triton.training.segment import Segment
-from pcnn_triton.training.task import Scores
+from pcnn_triton.training.selection import Selection
+from pcnn_triton.training.task import Record, Scores, Task
 
-_DRAWN_SHAPES = 6
+_DRAWN_SHAPES, _DRAWN_POINTS, _KEPT_EXAMPLES = 6, 20_000, 128
 _LINES = {
     "accuracy": "accuracy          {:.2%}",
     "class_accuracy": "class accuracy    {:.2%}",
+    "miou": "mIoU              {:.2%}",
     "instance_miou": "instance mIoU     {:.2%}",
     "class_miou": "class mIoU        {:.2%}",
     "oriented_error": "1 - cos           {:.4f}",
     "angle_error": "unoriented angle  {:.2f}°",
 }
+
+
+class _Example(NamedTuple):
+    label: int
+    truth: pictures.Panel
+    result: pictures.Panel
 
 
 def run(
@@ -37,104 +50,117 @@ def run(
     noise: float = 0.0,
     uneven: float = 1.0,
     seed: int = 0,
+    up: str | None = None,
+    label: str | None = None,
+    columns: tuple[str, ...] | None = None,
     picture: Path | None = None,
     overwrite: bool = False,
     as_json: bool = False,
     device: str | None = None,
 ) -> None:
-    predictor = Predictor(run, console.choose_device(device))
+    predictor, folder = Predictor(run, console.choose_device(device)), RunFolder(run)
     task, config = predictor.task, predictor.config
+    predictor.check_up(up)
     if picture:
         pictures.check_drawable(picture, overwrite)
-    if predictor.epochs < config.schedule.epochs:
-        console.note(f"{run} has had {predictor.epochs} of its {config.schedule.epochs} epochs.")
-    split, shapes = _load(predictor, data, split, points)
+    history, usual_label = format1.history_of(folder, config, data)
+    if not columns and planning.place(data) == config.source.place:
+        columns = config.source.columns
+    console.note_columns(config, columns)
+    reader = Reader(data, Options(task.per_point, label, columns), usual_label)
+    console.note_label(reader.options.label)
+    selection, published = Selection(reader, config, history, split), reader.listing.published
+    up = up or _known_up(reader, config)
+    console.note_up(config, up, task.takes_whole_clouds)
     trial = evaluation.Trial(points or config.preprocessing.points, votes, noise, uneven, seed)
-    if uneven > 1 and np.diff(shapes.ptr).max() <= trial.points:
-        raise InputError(f"--uneven chooses among a shape's points, so --points must be below {trial.points:,}")
+    is_thinned = bool(points or noise or uneven > 1)
 
+    records: list[Record] = []
+    examples, stride = [], 1
     with console.progress("Evaluating") as update:
-        groups = evaluation.groups(shapes, trial.points)
-        records = []
-        for group in groups:
-            records.append(evaluation.evaluate(task, predictor.model, shapes, trial, group))
-            update(len(records), len(groups))
-    scores = {"task": config.task, "split": split} | dataclasses.asdict(trial) | evaluation.summarise(task, records)
-    print(json.dumps(scores) if as_json else _text(scores), flush=True)
+        shapes = _spoiled(task, selection.shapes(update), trial, is_thinned)
+        for group in evaluation.groups(task.ask(shape, trial.points, up, seed) for shape in shapes):
+            results = evaluation.evaluate(task, predictor.model, group, votes, seed)
+            for question, (answer, record) in zip(group, results, strict=True):
+                if picture and task.per_point and len(records) % stride == 0:
+                    examples.append(_example(question, answer, task.scores([record], published)))
+                if len(examples) == _KEPT_EXAMPLES:
+                    examples, stride = examples[::2], 2 * stride
+                records.append(record)
+    scores = {"task": config.task, "split": selection.name} | dataclasses.asdict(trial)
+    scores |= evaluation.summarise(task, records, published)
+    print(json.dumps(scores) if as_json else _text(scores, is_thinned, published), flush=True)
 
     if "confusion" in scores:
-        path = picture or RunFolder(run).confusion
-        try:
-            pictures.draw_confusion(path, np.array(scores["confusion"]), config.classes)
-            console.note(f"The confusion matrix is in {path}.")
-        except (OSError, InputError):
-            if picture:
-                raise
-            console.note(f"{run} is not writable; --picture draws the confusion matrix elsewhere.")
+        _draw_confusion(picture, folder, scores, overwrite)
     elif picture:
-        _draw_examples(picture, predictor, shapes, trial)
+        _draw_examples(picture, examples, up or config.preprocessing.up)
 
 
-def _load(predictor: Predictor, path: Path, split: str | None, points: int | None) -> tuple[str, Shapes]:
-    """By default the test split. Without one: the held-out shapes of the run's own data, or all of any other."""
-    config, column = predictor.config, predictor.task.per_point
-    loaded = planning.Choices(points=config.preprocessing.points).points_to_load(type(predictor.task))
-    shapes = None
-    if split in (None, "test"):
-        data = console.load_data(path, max(loaded, points or 0), column, ("test",))
-        shapes, name = data.test, "test"
-    if shapes is None and split != "test":
-        data = console.load_data(path, loaded, column, ("train", "validation"))
-        splits = data.train, data.validation
-        if data.train is not None:
-            splits = planning.split(data, str(path), config.source.validation_share)
-        is_own = planning.digest(*splits) == config.source.digest
-        if points and points > loaded:
-            data = console.load_data(path, points, column, ("train", "validation"))
-        own = planning.split(data, str(path), config.source.validation_share) if is_own else None
-        training, validation = own or (data.train, data.validation)
-        name = split or ("validation" if is_own or validation is not None else "all")
-        if name == "all" and planning.place(path) in (config.source.place, planning.place(config.source.path)):
-            raise InputError(
-                f"{path} has changed since training, so its held-out shapes are unknown; --split train scores them all"
-            )
-        shapes = validation if name == "validation" else training
-    if shapes is None:
-        raise InputError(f"{path} has no {name} shapes for this run; --split chooses others")
-    if data.up and config.preprocessing.up and data.up != config.preprocessing.up:
-        turn = turn_between(data.up, config.preprocessing.up).astype(np.float32)
-        normals = None if shapes.normals is None else shapes.normals @ turn
-        shapes = dataclasses.replace(shapes, points=shapes.points @ turn, normals=normals)
-    return name, planning.relabel(shapes, data, config, str(path))
+def _known_up(reader: Reader, config: Config) -> str | None:
+    """A published set's vertical axis. On the set that the run is from, the run's own axis stands."""
+    is_other = reader.listing.published != config.source.published
+    return reader.listing.up if is_other and config.preprocessing.up else None
 
 
-def _text(scores: Scores) -> str:
+def _spoiled(task: Task, shapes: Iterator[Shape], trial: evaluation.Trial, is_thinned: bool) -> Iterator[Shape]:
+    """A mesh's true normals are those of its faces, so it is always scored at points spread over them."""
+    count, largest = max(planning.SPARE_POINTS * task.config.preprocessing.points, trial.points), 0
+    for shape in shapes:
+        if is_thinned or (task.per_point == "normals" and shape.file.faces is not None):
+            prepared = prepare(shape, count, task.per_point)
+            shape, largest = trial.draw(prepared, 0), max(largest, len(prepared.points))
+        yield shape
+    if trial.uneven > 1 and largest <= trial.points:
+        raise InputError(f"--uneven chooses among a shape's points, so --points must be below {largest:,}")
+
+
+def _text(scores: Scores, is_thinned: bool, published: str | None) -> str:
+    sampling = f", up to {scores['points']:,} points each" if is_thinned else ""
     votes = f", {scores['votes']} votes" if scores["votes"] > 1 else ""
-    lines = [f"{scores['shapes']:,} shapes ({scores['split']}), up to {scores['points']:,} points each{votes}"]
-    lines += [_LINES[name].format(value) for name, value in scores.items() if name in _LINES]
-    if per_class := scores.get("per_class"):
-        width = max(map(len, per_class))
-        lines += ["", *(f"  {name:{width}}  {value:7.2%}" for name, value in per_class.items())]
+    is_pooled = "miou" in scores and published != SHAPENET_PART
+    hidden = ("instance_miou", "class_miou") if is_pooled else ("miou",)
+    lines = [f"{scores['shapes']:,} shapes ({scores['split']}){sampling}{votes}"]
+    lines += [_LINES[name].format(value) for name, value in scores.items() if name in _LINES and name not in hidden]
+    table = (
+        {f"label {name}": iou for name, iou in scores["per_label"].items()} if is_pooled else scores.get("per_class")
+    )
+    if table:
+        width = max(map(len, table))
+        lines += ["", *(f"  {name:{width}}  {value:7.2%}" for name, value in table.items())]
     return "\n".join(lines)
 
 
-def _draw_examples(path: Path, predictor: Predictor, shapes: Shapes, trial: evaluation.Trial) -> None:
+def _draw_confusion(picture: Path | None, folder: RunFolder, scores: Scores, overwrite: bool) -> None:
+    """The scores are already out, so the default picture is never a reason to fail."""
+    path = picture or folder.confusion
+    try:
+        pictures.check_drawable(path, overwrite)
+        pictures.draw_confusion(path, np.array(scores["confusion"]), scores["classes"])
+        console.note(f"The confusion matrix is in {path}.")
+    except InputError as error:
+        if picture:
+            raise
+        console.note(f"The confusion matrix was not drawn. {error}")
+
+
+def _example(question: Question, answer: np.ndarray, scores: Scores) -> _Example:
+    sample, shown = question.sample, slice(_DRAWN_POINTS)
+    points, found = sample.points[shown].copy(), answer[sample.rows[shown]]
+    if sample.parts is not None:
+        truth, colours = pictures.part_colours(sample.parts[shown]), pictures.part_colours(found)
+        title = f"predicted, mIoU {scores['instance_miou']:.0%}"
+    else:
+        assert sample.normals is not None
+        truth, colours = pictures.normal_colours(sample.normals[shown]), pictures.normal_colours(found)
+        title = f"predicted, 1 - cos {scores['oriented_error']:.3f}"
+    panels = pictures.Panel("ground truth", points, truth), pictures.Panel(title, points, colours)
+    return _Example(question.shape.label, *panels)
+
+
+def _draw_examples(path: Path, examples: list[_Example], up: str | None) -> None:
     """Evenly spaced shapes of the split, not the best ones, below their ground truth."""
-    task, random = predictor.task, np.random.default_rng(trial.seed)
-    places = np.unique(np.linspace(0, len(shapes) - 1, _DRAWN_SHAPES).astype(int))
-    truths, results = [], []
-    for index in shapes.labels.argsort(kind="stable")[places]:
-        batch = trial.draw(shapes, index[None], random)
-        answers = evaluation.vote(task, predictor.model, batch, trial.votes, random)[1]
-        scores = task.scores(task.records(answers, batch))
-        if isinstance(task, Segment):
-            assert batch.parts is not None
-            truth, found = (pictures.part_colours(ids.numpy()) for ids in (batch.parts, task.ids[answers.argmax(1)]))
-            title = f"predicted, mIoU {scores['instance_miou']:.0%}"
-        else:
-            assert batch.normals is not None
-            truth, found = (pictures.normal_colours(normals.numpy()) for normals in (batch.normals, answers))
-            title = f"predicted, 1 - cos {scores['oriented_error']:.3f}"
-        truths.append(pictures.Panel("ground truth", batch.points.numpy(), truth))
-        results.append(pictures.Panel(title, batch.points.numpy(), found))
-    pictures.draw_clouds(path, truths + results, predictor.config.preprocessing.up, len(truths), inches=2)
+    examples = sorted(examples, key=lambda example: example.label)
+    chosen = [examples[place] for place in np.unique(np.linspace(0, len(examples) - 1, _DRAWN_SHAPES).astype(int))]
+    panels = [example.truth for example in chosen] + [example.result for example in chosen]
+    pictures.draw_clouds(path, panels, up, len(chosen), inches=2)

@@ -9,6 +9,7 @@ import numpy as np
 
 from pcnn_triton import io, pictures
 from pcnn_triton.commands import console
+from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.errors import InputError
 from pcnn_triton.prediction import Prediction, Predictor
 
@@ -22,6 +23,7 @@ def run(
     files: list[Path],
     out: Path | None = None,
     overwrite: bool = False,
+    columns: tuple[str, ...] | None = None,
     picture: Path | None = None,
     as_json: bool = False,
     device: str | None = None,
@@ -34,8 +36,8 @@ def run(
     if picture:
         pictures.check_drawable(picture, overwrite)
     targets = _targets(files, out, predictor.task.per_point, overwrite)
-    if config.preprocessing.up and not options.get("up") and config.augmentation.turn != "any":
-        console.note(f"Taking {config.preprocessing.up} as up, like the training data; --up names another axis.")
+    console.note_up(config, options.get("up"), predictor.task.takes_whole_clouds)
+    console.note_columns(config, columns)
 
     results = []
     panels: list[pictures.Panel] = []
@@ -43,10 +45,10 @@ def run(
         for done, (path, target) in enumerate(zip(files, targets, strict=True)):
             update(done, len(files))
             try:
-                file = console.read_file(path)
+                file = io.read(path, columns=columns)
                 prediction = predictor(file, **options)
                 if target:
-                    console.write_file(target, _with_answers(file, prediction), overwrite)
+                    console.write_file(target, _with_answers(file, prediction, target), overwrite)
             except (InputError, OSError) as error:
                 console.note(f"pcnn: {error}")
                 continue
@@ -83,21 +85,20 @@ def _targets(files: list[Path], out: Path | None, column: str | None, overwrite:
         ]
     uses = Counter(path.resolve() for path in (*targets, *files))
     for target, file in zip(targets, files, strict=True):
-        if file.exists():
-            io.check_writable(target, file, overwrite=overwrite)
         if uses[target.resolve()] > 1:
             raise InputError(f"{target} would be an input or another file's result too; predict these separately")
-        if target.exists() and not overwrite:
-            raise InputError(f"{target} exists: add --overwrite to replace it, or choose another --out")
+        io.check_writable(target, file, overwrite=overwrite)
     return targets
 
 
-def _with_answers(file: io.PointFile, prediction: Prediction) -> io.PointFile:
+def _with_answers(file: io.PointFile, prediction: Prediction, target: Path) -> io.PointFile:
     if prediction.normals is not None:
         return file.with_normals(prediction.normals)
     assert prediction.parts is not None
     file = file.with_columns(predicted_part=prediction.parts.astype(np.int32))
-    return file if file.colours is not None else file.with_colours(pictures.part_colours(prediction.parts))
+    # PLY is what viewers open. In any other format, colours would pass for measured ones.
+    is_painted = target.suffix.lower() == ".ply" and file.colours is None
+    return file.with_colours(pictures.part_colours(prediction.parts)) if is_painted else file
 
 
 def _likeliest(prediction: Prediction, count: int) -> str:
@@ -106,10 +107,9 @@ def _likeliest(prediction: Prediction, count: int) -> str:
 
 
 def _panel(path: Path, file: io.PointFile, prediction: Prediction) -> pictures.Panel:
+    sample = Shape.of(file).sample(_DRAWN_POINTS)
     if prediction.parts is not None:
-        colours = pictures.part_colours(prediction.parts)
-    elif prediction.normals is not None:
-        colours = pictures.normal_colours(prediction.normals)
-    else:
-        return pictures.Panel(f"{path.name}\n{_likeliest(prediction, 1)}", file.cloud(_DRAWN_POINTS))
-    return pictures.Panel(path.name, file.points[file.finite], colours[file.finite])
+        return pictures.Panel(path.name, sample.points, pictures.part_colours(prediction.parts[sample.rows]))
+    if prediction.normals is not None:
+        return pictures.Panel(path.name, sample.points, pictures.normal_colours(prediction.normals[sample.rows]))
+    return pictures.Panel(f"{path.name}\n{_likeliest(prediction, 1)}", sample.points)

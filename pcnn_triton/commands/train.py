@@ -7,11 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from pcnn_triton import datasets
 from pcnn_triton.commands import console
+from pcnn_triton.datasets import Dataset, Shapes
 from pcnn_triton.errors import InputError, require
-from pcnn_triton.training import loop, planning
+from pcnn_triton.io.failures import blaming
+from pcnn_triton.training import footprint, format1, loop, planning, splitting
 from pcnn_triton.training.config import Config
+from pcnn_triton.training.precision import is_bfloat16_faster
 from pcnn_triton.training.run_folder import RunFolder
+from pcnn_triton.training.task import Task
 from pcnn_triton.training.tasks import TASKS
 
 _REPORTED_EPOCHS = 100
@@ -34,24 +39,18 @@ def run(
     if out.resolve() == data.resolve():
         raise InputError("--out must not be the data's own folder, where a run's files would be taken for shapes")
     stored = _stored_config(folder, task, resume, overwrite)
-    settings = choices if stored is None else planning.Choices.of(stored)
-
     kind = TASKS[task]
+    bfloat16 = is_bfloat16_faster(accelerator.device) if precision == "auto" else precision == "bfloat16"
     with accelerator.local_main_process_first():  # the others then find the cache
-        found = console.load_data(data, settings.points_to_load(kind), kind.per_point, ("train", "validation"), is_main)
-    training, validation = planning.split(found, str(data), settings.validation)
-    config = stored or planning.plan(kind, found, str(data), training, validation, choices)
-    if config.source.digest != planning.digest(training, validation):
-        raise InputError(f"{data} does not hold the shapes that {out} was started on, from {config.source.path}")
-    if stored:
-        _check_unchanged(out, stored, choices.within(training))
-    elif choices.start_from:  # refuse now, before an earlier run is replaced
-        if choices.start_from.resolve() == out.resolve():
-            raise InputError("--start-from must be another folder than --out; --resume continues a run")
-        RunFolder(choices.start_from).start_model(kind(config))
+        if stored is None:
+            config, training, validation, history = _begin(kind, data, out, choices, is_main)
+        else:
+            config, (training, validation) = stored, _continue(kind, data, folder, stored, choices, is_main)
+            history = splitting.History(is_complete=config.start_from is None).after(training, validation)
     if config.schedule.batch_size < 2 * accelerator.num_processes:
         raise InputError(f"--batch-size must be at least {2 * accelerator.num_processes}: two shapes for each process")
-    del found
+    if accelerator.device.type == "cpu":
+        footprint.check_step(kind(config), training, config.schedule.batch_size, bfloat16)
 
     accelerator.wait_for_everyone()
     with _claimed(folder) if is_main else contextlib.nullcontext():
@@ -60,8 +59,9 @@ def run(
             for file in folder.existing():
                 file.unlink()
             folder.write_config(config)
+        if is_main and config.format > 1 and not folder.history.exists():  # a kill may have come between the two
+            folder.write_history(history)
         accelerator.wait_for_everyone()
-        bfloat16 = None if precision == "auto" else precision == "bfloat16"
         trainer = loop.Trainer(kind(config), training, validation, folder, accelerator, bfloat16)
         if is_main:
             _announce(config, trainer, accelerator)
@@ -81,6 +81,70 @@ def run(
     if is_main:
         console.note(f"The run is in {out}. Its training took {trainer.seconds / 60:.1f} minutes.")
     accelerator.end_training()
+
+
+def _load(kind: type[Task], path: Path, choices: planning.Choices, is_main: bool) -> Dataset:
+    with console.progress("Reading", is_main) as update:
+        found = datasets.load(
+            path,
+            max_points=choices.points_to_load(kind),
+            per_point=kind.per_point,
+            label=choices.label,
+            columns=choices.columns,
+            splits=("train", "validation"),
+            progress=update,
+        )
+    if is_main:
+        console.note_label(found.label)
+    return planning.without_unlabelled(found, str(path))
+
+
+def _begin(
+    kind: type[Task], path: Path, out: Path, choices: planning.Choices, is_main: bool
+) -> tuple[Config, Shapes, Shapes | None, splitting.History]:
+    """Everything is refused here, before an earlier run is replaced."""
+    parent = RunFolder(choices.start_from) if choices.start_from else None
+    if parent and parent.path.resolve() == out.resolve():
+        raise InputError("--start-from must be another folder than --out; --resume continues a run")
+    start, earlier = parent.read_task().config if parent else None, splitting.History()
+    found = _load(kind, path, choices, is_main)
+    if parent and start:
+        earlier, _ = format1.history_of(parent, start, path)
+        if start.task == kind.name != "normals":
+            for shapes in filter(None, (found.train, found.validation)):
+                planning.require_trained(found.classes, shapes.labels, start, str(path))
+            found = planning.with_classes_of(start, found)
+        if not earlier.is_complete and found.validation is None and is_main:
+            console.note(f"No shapes are held out, since {parent.path} has no record of those that it was trained on.")
+    training, validation = splitting.split(found, str(path), choices.validation, earlier)
+    config = planning.plan(kind, found, str(path), training, validation, choices, start)
+    if parent:
+        parent.start_model(kind(config))
+    return config, training, validation, earlier.after(training, validation)
+
+
+def _continue(
+    kind: type[Task], path: Path, folder: RunFolder, config: Config, choices: planning.Choices, is_main: bool
+) -> tuple[Shapes, Shapes | None]:
+    if folder.weights.exists():
+        try:
+            folder.read_model(kind(config))
+        except InputError as error:
+            raise InputError(f"{error}; delete it, and --resume writes it again from the checkpoint") from error
+    if config.format == 1:
+        old = format1.load(path, config)
+        splits = old and (old.training, old.validation)
+    else:
+        found = planning.with_classes_of(config, _load(kind, path, planning.Choices.of(config), is_main))
+        earlier = folder.read_history() or splitting.History()
+        splits = splitting.split(found, str(path), config.source.validation_share, earlier)
+        splits = splits if splitting.digest(*splits) == config.source.digest else None
+    if not splits:
+        raise InputError(
+            f"{path} does not hold the shapes that {folder.path} was started on, from {config.source.path}"
+        )
+    _check_unchanged(folder.path, config, choices.within(*splits))
+    return splits
 
 
 def _stored_config(folder: RunFolder, task: str, resume: bool, overwrite: bool) -> Config | None:
@@ -112,11 +176,12 @@ def _check_unchanged(out: Path, config: Config, choices: planning.Choices) -> No
 def _claimed(folder: RunFolder) -> Iterator[None]:
     """The system releases the lock however the process ends."""
     locks = require("filelock")
-    folder.path.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = locks.FileLock(folder.path / ".lock").acquire(timeout=0)
-    except locks.Timeout as error:
-        raise InputError(f"another process is training in {folder.path}") from error
+    with blaming(folder.path, "written"):
+        folder.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = locks.FileLock(folder.path / ".lock").acquire(timeout=0)
+        except locks.Timeout as error:
+            raise InputError(f"another process is training in {folder.path}") from error
     with lock:
         folder.remove_leftovers()
         yield
@@ -128,6 +193,9 @@ def _announce(config: Config, trainer: loop.Trainer, accelerator: Any) -> None:
         f"{source.training_shapes:,} training and {source.validation_shapes:,} validation shapes, "
         f"{config.preprocessing.points:,} points each. Preset {config.preset}: {parameters / 1e6:.2f} M parameters, "
         f"{'bfloat16' if trainer.bfloat16 else 'float32'}, on {accelerator.num_processes} × {accelerator.device.type}."
+    )
+    console.note(
+        f"Vertical axis (--up): {config.preprocessing.up or 'unknown'}. Turns (--turn): {config.augmentation.turn}."
     )
     if trainer.step:
         console.note(f"Resuming at step {trainer.step:,} of {trainer.steps:,}.")

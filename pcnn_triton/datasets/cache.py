@@ -1,7 +1,6 @@
 """Prepared splits, kept in the user's cache folder until their files, the options or this code change."""
 
 import contextlib
-import dataclasses
 import hashlib
 import os
 import sys
@@ -57,8 +56,7 @@ class Entry:
         return result
 
     def save(self, shapes: Shapes, dropped: int) -> None:
-        arrays = {field.name: getattr(shapes, field.name) for field in dataclasses.fields(shapes)}
-        arrays = {name: array for name, array in arrays.items() if array is not None}
+        arrays = shapes.arrays()
         notes = {"state": self.state, "dropped": dropped, "names": list(arrays)}
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)

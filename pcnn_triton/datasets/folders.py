@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pcnn_triton import io
-from pcnn_triton.datasets.files import is_shape, read_shape, shape_files, without_results
+from pcnn_triton.datasets.files import files_under, is_shape, read_shape, without_results
 from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, Source, visible
 from pcnn_triton.errors import InputError
 
@@ -79,7 +79,7 @@ def _contents(folder: Path) -> tuple[list[Path], dict[str, list[Path]]]:
             loose += [path] * is_shape(entry.name)
         elif any(path.glob("*.safetensors")):  # a training run, whose metrics are no shape
             continue
-        elif files := without_results(shape_files(path)):
+        elif files := without_results([file for file in files_under(path) if is_shape(file.name)]):
             subfolders[entry.name] = files
         elif visible(path):
             warnings.warn(f"{path}: is left out, since it has no files that can be read", stacklevel=6)

@@ -1,14 +1,17 @@
 """PointNet's HDF5 layouts, for ModelNet and for parts."""
 
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, RawShape, Source, lines, synsets, visible
+from pcnn_triton.datasets import published
+from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, Source, lines, synsets, visible
 from pcnn_triton.datasets.stacked import labels_of, numbered_classes, unstack
 from pcnn_triton.errors import InputError, require
+from pcnn_triton.io import PointFile
 from pcnn_triton.io.failures import FormatError, blaming
 
 SUFFIXES = (".h5", ".hdf5")
@@ -20,7 +23,10 @@ def recognise(folder: Path) -> Listing | None:
     if not files:
         return None
     splits = _listed(folder, names) or _named(folder, files)
-    return Listing("PointNet HDF5", _classes(folder, splits), splits, _read, up="y")
+    named = _named_classes(folder)
+    numbered = {} if named else numbered_classes(_labels(splits))
+    read = functools.partial(_read, numbered)
+    return Listing("PointNet HDF5", named or tuple(map(str, numbered)), splits, read, published.with_classes(named))
 
 
 def _listed(folder: Path, names: list[str]) -> dict[str, list[Source]]:
@@ -43,20 +49,24 @@ def _named(folder: Path, files: list[str]) -> dict[str, list[Source]]:
     return splits
 
 
-def _classes(folder: Path, splits: dict[str, list[Source]]) -> tuple[str, ...]:
+def _named_classes(folder: Path) -> tuple[str, ...]:
     if (folder / "shape_names.txt").exists():
         return tuple(lines(folder / "shape_names.txt"))
     if (folder / "all_object_categories.txt").exists():
         return tuple(synsets(folder / "all_object_categories.txt").values())
-    labels = [np.zeros(1, np.int64)]
+    return ()
+
+
+def _labels(splits: dict[str, list[Source]]) -> np.ndarray:
+    labels = []
     for source in (source for sources in splits.values() for source in sources):
         with blaming(source.path), require("h5py").File(source.path) as file:
-            labels += [] if (found := labels_of(file)) is None else [found]
-    return numbered_classes(np.concatenate(labels))
+            labels.append(np.zeros(1, np.int64) if (found := labels_of(file)) is None else found)
+    return np.concatenate(labels)
 
 
-def _read(source: Source, options: Options, rng: np.random.Generator) -> Iterator[RawShape]:
+def _read(classes: dict[int, int], source: Source, options: Options) -> Iterator[tuple[PointFile, int]]:
     with require("h5py").File(source.path) as file:
         if not options.per_point and labels_of(file) is None:
-            raise FormatError(f"has no labels: expected an array named label among {list(file)}")
-        yield from unstack(file, options)
+            raise FormatError(f"has no labels: expected an array named label, one for each shape, among {list(file)}")
+        yield from unstack(source.path, file, options, classes)

@@ -1,15 +1,15 @@
 """Which layout a path has."""
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from pcnn_triton.datasets import folders, hdf5, releases
 from pcnn_triton.datasets.files import is_shape
-from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, RawShape, Source, visible
+from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, Source, visible
 from pcnn_triton.datasets.stacked import labels_of, numbered_classes, unstack
 from pcnn_triton.errors import InputError
+from pcnn_triton.io import PointFile
 from pcnn_triton.io.arrays import Archive
 from pcnn_triton.io.failures import blaming
 
@@ -46,10 +46,11 @@ def _archive(path: Path) -> Listing:
         raise InputError(f"{path}: is one file; a data set is a folder, or an .npz file of [shapes, points, 3]")
     with blaming(path), Archive(path) as archive:
         labels = labels_of(archive)
-    classes = (path.stem,) if labels is None else numbered_classes(labels)
-    return Listing("an .npz file", classes, {"train": [Source(path)]}, _read_archive)
+    numbered = {} if labels is None else numbered_classes(labels)
+    read = functools.partial(_read_archive, numbered)
+    return Listing("an .npz file", tuple(map(str, numbered)) or (path.stem,), {"train": [Source(path)]}, read)
 
 
-def _read_archive(source: Source, options: Options, rng: np.random.Generator) -> Iterator[RawShape]:
+def _read_archive(classes: dict[int, int], source: Source, options: Options) -> Iterator[tuple[PointFile, int]]:
     with Archive(source.path) as archive:
-        yield from unstack(archive, options)
+        yield from unstack(source.path, archive, options, classes)

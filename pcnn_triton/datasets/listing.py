@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
+from pcnn_triton.datasets.published import UP
+from pcnn_triton.io import PointFile
+from pcnn_triton.io.decoding import decode
 from pcnn_triton.io.failures import blaming
 
 SPLITS = ("train", "validation", "test")
@@ -19,8 +20,9 @@ SPLIT_NAMES = {
 
 
 class Options(NamedTuple):
-    max_points: int
-    per_point: str | None
+    per_point: str | None = None
+    label: str | None = None  # the column of the parts
+    columns: tuple[str, ...] | None = None  # for `io.read`
 
 
 class Source(NamedTuple):
@@ -28,19 +30,17 @@ class Source(NamedTuple):
     label: int | None = None  # None where the file holds its own labels
 
 
-class RawShape(NamedTuple):
-    points: np.ndarray  # [N,3], in the file's units
-    label: int
-    per_point: np.ndarray | None = None  # [N] parts or [N,3] normals, whichever was asked for
-
-
 @dataclass(frozen=True)
 class Listing:
     layout: str
     classes: tuple[str, ...]
     splits: dict[str, list[Source]]
-    read: Callable[[Source, Options, np.random.Generator], Iterable[RawShape]]
-    up: str | None = None
+    read: Callable[[Source, Options], Iterable[tuple[PointFile, int]]]  # each shape, and its class
+    published: str | None = None
+
+    @property
+    def up(self) -> str | None:
+        return UP if self.published else None
 
 
 def visible(folder: Path) -> list[os.DirEntry[str]]:
@@ -52,7 +52,7 @@ def visible(folder: Path) -> list[os.DirEntry[str]]:
 
 def lines(path: Path) -> list[str]:
     with blaming(path):
-        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+        return [line.strip() for line in decode(path.read_bytes()).text.splitlines() if line.strip()]
 
 
 def synsets(path: Path) -> dict[str, str]:

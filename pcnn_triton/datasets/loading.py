@@ -1,26 +1,24 @@
 """Recognise a folder's layout and read the splits that were asked for."""
 
 import os
-import warnings
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
 from pcnn_triton.datasets import cache
-from pcnn_triton.datasets.layouts import recognise
-from pcnn_triton.datasets.listing import SPLITS, Listing, Options, RawShape, Source
-from pcnn_triton.datasets.preparing import pack, prepare
+from pcnn_triton.datasets.listing import SPLITS, Options, Source
+from pcnn_triton.datasets.preparing import prepare
+from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.datasets.shapes import Dataset, Shapes
 from pcnn_triton.errors import InputError
-from pcnn_triton.io.failures import FormatError, blaming
+from pcnn_triton.memory import require_memory
 
 # Less than this is prepared about as fast as it is looked up.
 _CACHED_FROM_BYTES, _CACHED_FROM_FILES = 2**21, 64
 # Parsers release the GIL, but smaller files spend most of their time in Python, where threads only get in the way.
 _THREADED_FROM_BYTES, _MOST_THREADS = 2**17, 4
+# The memory that a split needs is foretold from its first files, and checked if it is much.
+_FORETOLD_FROM_FILES, _CHECKED_FROM_BYTES = 8, 2**28
 
 
 def load(
@@ -28,13 +26,16 @@ def load(
     *,
     max_points: int = 2048,
     per_point: str | None = None,
+    label: str | None = None,
+    columns: Sequence[str] | None = None,
     splits: Sequence[str] = SPLITS,
     progress: Callable[[int, int], object] | None = None,
 ) -> Dataset:
     """The shapes in a folder, or in one .npz file, each with at most `max_points` points.
 
-    `per_point` is None, "parts" or "normals". Splits that are not in `splits` are not read and come back as None.
-    `progress(done, total)` is called as files are read.
+    `per_point` is None, "parts" or "normals". `label` names the column of the parts, and `columns` goes to `io.read`.
+    Splits that are not in `splits` are not read and come back as None. `progress(done, total)` is called as files
+    are read.
     """
     if max_points < 1:
         raise InputError(f"max_points must be at least 1, not {max_points}")
@@ -42,10 +43,9 @@ def load(
         raise InputError(f'per_point must be None, "parts" or "normals", not {per_point!r}')
     if not set(splits) <= set(SPLITS):
         raise InputError(f"splits must be a sequence of {', '.join(SPLITS)}, not {splits!r}")
-    path, options = Path(folder), Options(max_points, per_point)
-    listing = recognise(path, options)
-    wanted = {split: listing.splits[split] for split in SPLITS if split in splits and listing.splits.get(split)}
-    done, total = 0, sum(map(len, wanted.values()))
+    reader = Reader(Path(folder), Options(per_point, label, tuple(columns) if columns else None))
+    wanted = [split for split in SPLITS if split in splits and reader.sources(split)]
+    done, total = 0, sum(len(reader.sources(split)) for split in wanted)
 
     def advance(files: int) -> None:
         nonlocal done
@@ -53,37 +53,46 @@ def load(
         if progress:
             progress(done, total)
 
-    loaded, dropped = {}, 0
-    for split, sources in wanted.items():
-        loaded[split], rows = _cached((str(path.resolve()), split), listing, sources, options, advance)
-        dropped += rows
-    if dropped:
-        warnings.warn(f"{path}: dropped {dropped:,} rows that are not finite", stacklevel=2)
-    train, validation, test = map(loaded.get, SPLITS)
-    return Dataset(listing.layout, listing.classes, train, validation, test, listing.up)
+    loaded, left_out = {}, 0
+    for split in wanted:
+        loaded[split], rows = _cached(reader, split, max_points, advance)
+        left_out += rows
+    reader.warn_of_rows(left_out)
+    listing, (train, validation, test) = reader.listing, map(loaded.get, SPLITS)
+    known = listing.up, listing.published, reader.options.label
+    return Dataset(listing.layout, listing.classes, train, validation, test, *known)
 
 
-def _cached(
-    name: tuple[str, str], listing: Listing, sources: list[Source], options: Options, advance: Callable[[int], None]
-) -> tuple[Shapes, int]:
+def _cached(reader: Reader, split: str, max_points: int, advance: Callable[[int], None]) -> tuple[Shapes, int]:
+    listing, sources = reader.listing, reader.sources(split)
     stamps = [_stamp(source) for source in sources]
     size = sum(stamp[0] for stamp in stamps)
     entry = None
     if size >= _CACHED_FROM_BYTES or len(sources) >= _CACHED_FROM_FILES:
-        entry = cache.Entry((name, options), (listing.layout, listing.classes, stamps))
+        purpose = str(reader.path.resolve()), split, max_points, reader.options
+        entry = cache.Entry(purpose, (listing.layout, listing.classes, stamps))
         if found := entry.load():
             advance(len(sources))
             return found
-    shapes, dropped = [], 0
+    groups, left_out = [], 0
     is_threaded = size >= _THREADED_FROM_BYTES * len(sources) and sources[0].label is not None
-    for prepared in _each(lambda source: _read(listing, source, options), sources, is_threaded):
-        shapes += [shape for shape, _ in prepared]
-        dropped += sum(rows for _, rows in prepared)
+    for shapes, rows in _each(lambda source: _read(reader, source, max_points), sources, is_threaded):
+        groups.append(shapes)
+        left_out += rows
+        if len(groups) == _FORETOLD_FROM_FILES:
+            _check_memory(groups, len(sources), f"{reader.path}, at {max_points:,} points a shape,")
         advance(1)
-    packed = pack(shapes, options)
+    packed = Shapes.join(groups)
     if entry:
-        entry.save(packed, dropped)
-    return packed, dropped
+        entry.save(packed, left_out)
+    return packed, left_out
+
+
+def _check_memory(groups: list[Shapes], files: int, what: str) -> None:
+    """By the smallest file so far, so that large first files refuse nothing that would fit. Joining copies them."""
+    needed = 2 * files * min(sum(array.nbytes for array in shapes.arrays().values()) for shapes in groups)
+    if needed > _CHECKED_FROM_BYTES:
+        require_memory(needed, what)
 
 
 def _stamp(source: Source) -> tuple[int, int, int, str, int | None]:
@@ -95,7 +104,7 @@ def _stamp(source: Source) -> tuple[int, int, int, str, int | None]:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, os.path.abspath(source.path), source.label
 
 
-def _each(read: Callable[[Source], list], sources: list[Source], is_threaded: bool) -> Iterator[list]:
+def _each(read: Callable[[Source], tuple], sources: list[Source], is_threaded: bool) -> Iterator[tuple]:
     threads = min(_MOST_THREADS, os.cpu_count() or 1) if is_threaded else 1
     if threads == 1:
         yield from map(read, sources)
@@ -107,13 +116,9 @@ def _each(read: Callable[[Source], list], sources: list[Source], is_threaded: bo
         pool.shutdown(cancel_futures=True)
 
 
-def _read(listing: Listing, source: Source, options: Options) -> list[tuple[RawShape, int]]:
-    # Seeded by name, so a shape's points depend neither on where the folder is nor on what else is in it.
-    rng = np.random.default_rng(zlib.crc32(os.fsencode(source.path.name)))
-    with blaming(source.path):
-        prepared = [prepare(shape, options, rng) for shape in listing.read(source, options, rng)]
-        if not prepared:
-            raise FormatError("holds no shapes")
-        if (label := max(shape.label for shape, _ in prepared)) >= len(listing.classes):
-            raise FormatError(f"has label {label}, but only {len(listing.classes)} classes are named")
-    return prepared
+def _read(reader: Reader, source: Source, max_points: int) -> tuple[Shapes, int]:
+    prepared, left_out = [], 0
+    for shape in reader.shapes(source):
+        prepared.append(prepare(shape, max_points, reader.options.per_point))
+        left_out += shape.left_out
+    return Shapes.join(prepared), left_out

@@ -1,65 +1,94 @@
-"""From a shape as its file has it to a shape as the networks take it."""
+"""From a shape as its file has it to a shape as the networks take it, for training, scoring and predicting alike."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from pcnn_triton.datasets.listing import Options, RawShape
+from pcnn_triton.datasets.fingerprints import fingerprint
 from pcnn_triton.datasets.shapes import Shapes
-from pcnn_triton.io.failures import FormatError
+from pcnn_triton.datasets.strays import shape_rows
+from pcnn_triton.errors import InputError
+from pcnn_triton.io import PointFile
+from pcnn_triton.normals.rows import group_rows
 
-# Labels index a network's outputs, so a huge one would ask for a huge network.
-_MOST_LABELS = 2**16
-
-
-def whole_numbers(values: np.ndarray, what: str) -> np.ndarray:
-    if values.dtype.kind not in "biuf":
-        raise FormatError(f"its {what} must be whole numbers, not text")
-    is_valid = (values >= 0) & (values < np.int64(_MOST_LABELS)) & (values == np.floor(values))
-    if not is_valid.all():
-        raise FormatError(f"its {what} must be whole numbers from 0 to {_MOST_LABELS - 1}, not {values[~is_valid][0]}")
-    return values.astype(np.int64)
+LEFT_OUT = "are not finite, are placeholders, or lie far from the shape"
 
 
-def prepare(shape: RawShape, options: Options, rng: np.random.Generator) -> tuple[RawShape, int]:
-    """The shape subsampled, shuffled and normalised, and how many rows had to be dropped."""
-    points, label, extra = shape
-    if extra is not None and options.per_point == "normals":
-        extra = extra.astype(np.float64)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            extra /= np.sqrt(np.einsum("ij,ij->i", extra, extra))[:, None]
-    if not (np.isfinite(points).all() and (extra is None or _is_usable(extra).all())):
-        is_kept = np.isfinite(points).all(1)
-        if extra is not None:
-            is_kept &= _is_usable(extra).reshape(len(extra), -1).all(1)
-            extra = extra[is_kept]
-        points = points[is_kept]
-    if not len(points):
-        raise FormatError(
-            "has a shape with no finite points" + (f" that have {options.per_point}" * (extra is not None))
-        )
-    if len(points) == 1 and options.per_point == "normals":
-        raise FormatError("has a shape of one point, which has no surface to learn normals from")
-
-    rows = rng.choice(len(points), min(len(points), options.max_points), replace=False)
-    if extra is not None:
-        extra = extra.take(rows, 0)
-        extra = whole_numbers(extra, "parts") if options.per_point == "parts" else extra.astype(np.float32)
-    return RawShape(_normalised(points.take(rows, 0)), label, extra), len(shape.points) - len(points)
+class Sample(NamedTuple):
+    points: np.ndarray  # [n,3] float64, in random order
+    rows: np.ndarray  # [n], in the file; on a mesh, the corner that weighs most
+    parts: np.ndarray | None
+    normals: np.ndarray | None
 
 
-def _is_usable(values: np.ndarray) -> np.ndarray:
-    return np.isfinite(values) if values.dtype.kind == "f" else np.ones(values.shape, bool)
+@dataclass(frozen=True)
+class Shape:
+    """A file, the rows that count, and what is known about it."""
+
+    file: PointFile
+    kept: np.ndarray  # the numbers of those rows
+    label: int = 0
+    parts: np.ndarray | None = None  # [N] int64; -1 is unlabelled
+    normals: np.ndarray | None = None  # [N,3] float32, of length 1; zero is unknown
+
+    @staticmethod
+    def of(file: PointFile, label: int = 0) -> "Shape":
+        # A mesh's vertices may be as uneven as they like, so its strays are looked for in its samples.
+        kept = shape_rows(file.points) if file.faces is None else np.flatnonzero(file.finite)
+        if not len(kept):
+            raise InputError(f"{file.path or 'the cloud'}: has a shape with no finite points")
+        return Shape(file, kept, label)
+
+    @property
+    def left_out(self) -> int:
+        return len(self.file.points) - len(self.kept)
+
+    def sample(self, count: int, seed: int = 0) -> Sample:
+        """Up to `count` of a cloud's points, or of points spread over a mesh, which have their faces' normals."""
+        random = np.random.default_rng(seed)
+        if self.file.faces is None:
+            rows = random.choice(self.kept, min(count, len(self.kept)), replace=False)
+            points, normals = self.file.points.take(rows, 0), _at(self.normals, rows)
+        else:
+            surface = self.file.sample_surface(count, random)
+            near = shape_rows(surface.points)
+            points, rows = surface.points[near], surface.vertices[near]
+            normals = surface.normals[near].astype(np.float32)
+        return Sample(points, rows, _at(self.parts, rows), normals)
+
+    def fingerprint(self) -> np.ndarray:
+        if self.file.faces is None:
+            return fingerprint(self.file.points.take(self.kept, 0))
+        # Some formats repeat a vertex for each of its faces.
+        is_corner = np.bincount(self.file.faces.ravel(), minlength=len(self.file.points)) > 0
+        corners = self.file.points[is_corner & self.file.finite]
+        return fingerprint(corners[group_rows(corners + 0.0)[0]])
 
 
-def _normalised(points: np.ndarray) -> np.ndarray:
+def _at(column: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if column is None else column.take(rows, 0)
+
+
+def normalised(points: np.ndarray) -> np.ndarray:
+    """Centred on their box and scaled to radius 1, as float32."""
     axes = points.T.astype(np.float64, order="C")  # NumPy reduces long rows far faster than rows of three
     axes -= (axes.min(1, keepdims=True) + axes.max(1, keepdims=True)) / 2
     axes /= np.sqrt(np.einsum("ij,ij->j", axes, axes).max()) or 1.0
-    return axes.astype(np.float32).T
+    return np.ascontiguousarray(axes.T, np.float32)
 
 
-def pack(shapes: list[RawShape], options: Options) -> Shapes:
-    ptr = np.cumsum([0, *(len(shape.points) for shape in shapes)], dtype=np.int64)
-    points = np.concatenate([shape.points for shape in shapes], out=np.empty((ptr[-1], 3), np.float32))
-    labels = np.array([shape.label for shape in shapes], np.int64)
-    extras = [shape.per_point for shape in shapes if shape.per_point is not None]
-    return Shapes(points, ptr, labels, **{options.per_point: np.concatenate(extras)} if options.per_point else {})
+def prepare(shape: Shape, count: int, per_point: str | None) -> Shapes:
+    """One shape with up to `count` points, which depend on nothing but its content."""
+    sample = shape.sample(count)
+    content = shape.file.points.take(shape.kept, 0)
+    return Shapes(
+        normalised(sample.points),
+        np.array([0, len(sample.points)]),
+        np.array([shape.label]),
+        sample.parts,
+        sample.normals if per_point == "normals" else None,
+        shape.fingerprint()[None],
+        np.frombuffer(hashlib.sha256(content.data).digest()[:8], "<u8"),
+    )

@@ -1,8 +1,12 @@
 """What every layout is read into."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+_PER_POINT = ("points", "parts", "normals")
 
 
 @dataclass(frozen=True)
@@ -12,19 +16,31 @@ class Shapes:
     points: np.ndarray  # [P,3] float32
     ptr: np.ndarray  # [B+1] int64
     labels: np.ndarray  # [B] int64, into the data set's classes
-    parts: np.ndarray | None = None  # [P] int64
-    normals: np.ndarray | None = None  # [P,3] float32, of length 1
+    parts: np.ndarray | None = None  # [P] int64; -1 is unlabelled
+    normals: np.ndarray | None = None  # [P,3] float32, of length 1; zero is unknown
+    fingerprints: np.ndarray | None = None  # [B,17] float32, which know a shape again in another format
+    hashes: np.ndarray | None = None  # [B] uint64, of the exact coordinates
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The fields that are set."""
+        return {name: array for name, array in vars(self).items() if array is not None}
 
     def select(self, shapes: np.ndarray) -> "Shapes":
         """The shapes with these indices, in that order."""
         sizes = np.diff(self.ptr)[shapes]
         ptr = np.concatenate([[0], np.cumsum(sizes)])
         rows = np.repeat(self.ptr[shapes] - ptr[:-1], sizes) + np.arange(ptr[-1])
-        parts, normals = (None if column is None else column[rows] for column in (self.parts, self.normals))
-        return Shapes(self.points[rows], ptr, self.labels[shapes], parts, normals)
+        taken = {name: array.take(rows if name in _PER_POINT else shapes, 0) for name, array in self.arrays().items()}
+        return Shapes(**taken | {"ptr": ptr})
+
+    @staticmethod
+    def join(groups: Sequence["Shapes"]) -> "Shapes":
+        joined = Shapes(**{name: np.concatenate([vars(each)[name] for each in groups]) for name in groups[0].arrays()})
+        sizes = np.concatenate([[0], *(each.ptr[1:] - each.ptr[:-1] for each in groups)])
+        return dataclasses.replace(joined, ptr=np.cumsum(sizes))
 
 
 @dataclass(frozen=True)
@@ -36,4 +52,6 @@ class Dataset:
     train: Shapes | None
     validation: Shapes | None = None
     test: Shapes | None = None
-    up: str | None = None  # "y" or "z", where the layout says
+    up: str | None = None  # known only for a published set
+    published: str | None = None  # "ModelNet" or "ShapeNetPart"
+    label: str | None = None  # the column that the parts are from

@@ -1,53 +1,67 @@
 """Files that hold many shapes of one size as [B,N,3] arrays."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pcnn_triton.datasets.listing import Options, RawShape
-from pcnn_triton.datasets.preparing import whole_numbers
+from pcnn_triton.datasets.labels import whole_numbers
+from pcnn_triton.datasets.listing import Options
+from pcnn_triton.io import PointFile
 from pcnn_triton.io.failures import FormatError
 
-NAMES = {
-    "points": ("points", "data"),
-    "labels": ("labels", "label"),
-    "parts": ("parts", "pid", "seg"),
-    "normals": ("normals", "normal"),
-}
-
-
-def find(arrays: Mapping[str, Any], role: str) -> Any:
-    """The array that plays this role, or None."""
-    return next((arrays[name] for name in NAMES[role] if name in arrays), None)
+NAMES = {"points": ("points", "data"), "labels": ("labels", "label"), "normals": ("normals", "normal")}
 
 
 def labels_of(arrays: Mapping[str, Any]) -> np.ndarray | None:
-    labels = find(arrays, "labels")
-    return None if labels is None else whole_numbers(np.asarray(labels).ravel(), "labels")
+    """A class label for each shape. An array of that name may instead have a label for each point."""
+    found = (np.asarray(arrays[name]) for name in NAMES["labels"] if name in arrays)
+    labels = next((array.ravel() for array in found if array.shape[1:] in ((), (1,))), None)
+    return None if labels is None else whole_numbers(labels, "labels")
 
 
-def numbered_classes(labels: np.ndarray) -> tuple[str, ...]:
-    return tuple(map(str, range(labels.max(initial=0) + 1)))
+def numbered_classes(labels: np.ndarray) -> dict[int, int]:
+    """The class of each label that occurs."""
+    return {label: index for index, label in enumerate(np.unique(labels).tolist())}
 
 
-def _required(arrays: Mapping[str, Any], role: str) -> np.ndarray:
-    if (array := find(arrays, role)) is None:
-        raise FormatError(f"has no {role}: expected an array named {' or '.join(NAMES[role])} among {list(arrays)}")
-    return np.asarray(array)
-
-
-def unstack(arrays: Mapping[str, Any], options: Options) -> Iterator[RawShape]:
-    extra = _required(arrays, options.per_point) if options.per_point else None
+def unstack(
+    path: Path, arrays: Mapping[str, Any], options: Options, classes: dict[int, int]
+) -> Iterator[tuple[PointFile, int]]:
+    """`classes` is empty where the labels are the classes' own numbers."""
     points = _required(arrays, "points")
     if points.ndim != 3 or points.shape[2] != 3:
         raise FormatError(f"its points have shape {list(points.shape)}, not [shapes, points, 3]")
+    if not len(points):
+        raise FormatError("holds no shapes")
     labels = labels_of(arrays)
-    labels = np.zeros(len(points), np.int64) if labels is None else labels
+    if labels is None:
+        labels, classes = np.zeros(len(points), np.int64), {}
     if len(labels) != len(points):
         raise FormatError(f"has {len(labels)} labels for {len(points)} shapes")
-    expected = points.shape if options.per_point == "normals" else points.shape[:2]
-    if extra is not None and extra.shape != expected:
-        raise FormatError(f"its {options.per_point} have shape {list(extra.shape)}, not {list(expected)}")
+    normals = _required(arrays, "normals") if options.per_point == "normals" else None
+    if normals is not None and normals.shape != points.shape:
+        raise FormatError(f"its normals have shape {list(normals.shape)}, not {list(points.shape)}")
+    columns = _columns(arrays, points.shape[:2]) if options.per_point == "parts" else {}
     for index, label in enumerate(labels.tolist()):
-        yield RawShape(points[index], label, None if extra is None else extra[index])
+        own = {name: column[index] for name, column in columns.items()}
+        file = PointFile(points[index].astype(np.float64), own, path=path)
+        yield file if normals is None else file.with_normals(normals[index]), classes.get(label, label)
+
+
+def _required(arrays: Mapping[str, Any], role: str) -> np.ndarray:
+    if (name := next((name for name in NAMES[role] if name in arrays), None)) is None:
+        raise FormatError(f"has no {role}: expected an array named {' or '.join(NAMES[role])} among {list(arrays)}")
+    return np.asarray(arrays[name])
+
+
+def _columns(arrays: Mapping[str, Any], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """The arrays with one value for each point."""
+    columns = {}
+    for name in arrays:
+        with contextlib.suppress(FormatError):  # pickled notes, which are never loaded
+            if name not in NAMES["points"] and getattr(array := arrays[name], "shape", None) == shape:
+                columns[name] = np.asarray(array)
+    return columns

@@ -1,6 +1,8 @@
 """Draw batches from shapes in memory, and augment them. Whole batches at once, so no worker processes are needed."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +37,12 @@ class Batch(NamedTuple):
         if len(set(self.sizes)) == 1:
             return model(self.points.view(len(self.sizes), -1, 3), **options)
         return model(self.points, ptr=torch.from_numpy(np.cumsum([0, *self.sizes])), **options)
+
+    @staticmethod
+    def join(batches: Sequence["Batch"]) -> "Batch":
+        points, sizes, labels, *columns = zip(*batches, strict=True)
+        parts, normals = (None if any(each is None for each in column) else torch.cat(column) for column in columns)
+        return Batch(torch.cat(points), tuple(itertools.chain(*sizes)), torch.cat(labels), parts, normals)
 
     def to(self, device: torch.device) -> "Batch":
         tensors = {name: value for name, value in self._asdict().items() if isinstance(value, Tensor)}

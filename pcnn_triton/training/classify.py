@@ -6,9 +6,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from pcnn_triton import models
+from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.training.batches import Batch
 from pcnn_triton.training.config import Augmentation, Preset, Schedule
-from pcnn_triton.training.task import Records, Scores, Task, by_name
+from pcnn_triton.training.questions import Question
+from pcnn_triton.training.task import Record, Scores, Task, by_name
 
 _AUGMENTATION = Augmentation("mirror", stretch=1.2, noise=0.02, uneven=10, thinned=0.375, thinning=8)
 _SCHEDULE = Schedule(60, learning_rate=4e-3, optimiser="muon", weight_decay=0.1, label_smoothing=0.2)
@@ -25,6 +27,7 @@ _RESIDUAL = {
 
 class Classify(Task):
     name = "classify"
+    clouds = 4
     curves = ("accuracy", "class_accuracy")
     networks = by_name(models.ResidualClassifier, models.Classifier, models.PointNet)
     presets = MappingProxyType(
@@ -49,13 +52,17 @@ class Classify(Task):
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         return nn.functional.cross_entropy(outputs, batch.labels, label_smoothing=self.config.schedule.label_smoothing)
 
-    def records(self, answers: Tensor, batch: Batch) -> Records:
-        return {"label": batch.labels.numpy(), "answer": answers.argmax(1).numpy()}
+    def answer(self, ballots: np.ndarray, question: Question) -> np.ndarray:
+        return ballots.mean(0)
 
-    def scores(self, records: Records) -> Scores:
+    def record(self, answer: np.ndarray, shape: Shape) -> Record:
+        return {"label": shape.label, "answer": int(answer.argmax())}
+
+    def scores(self, records: list[Record], published: str | None) -> Scores:
         classes = self.config.classes
         confusion = np.zeros((len(classes), len(classes)), np.int64)
-        np.add.at(confusion, (records["label"], records["answer"]), 1)
+        for record in records:
+            confusion[record["label"], record["answer"]] += 1
         per_class = {
             name: float(row[k] / row.sum())
             for k, (name, row) in enumerate(zip(classes, confusion, strict=True))

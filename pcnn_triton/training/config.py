@@ -5,7 +5,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-FORMAT = 1
+from pcnn_triton.datasets import published
+
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,9 @@ class Source:
     validation_shapes: int
     validation_share: float
     place: str | None = None  # a digest of the absolute path, which knows the folder again from anywhere
+    published: str | None = None  # the published set that it is
+    label: str | None = None  # the column of the parts
+    columns: tuple[str, ...] | None = None  # what the reader was told of a table's columns
 
 
 @dataclass(frozen=True)
@@ -74,23 +79,39 @@ class Config:
     source: Source
     seed: int
     start_from: str | None = None  # the run whose weights this one began with
+    open_classes: tuple[str, ...] = ()  # for the pyramid, surfaces whose normals may face either side
+    scanned_classes: tuple[str, ...] = ()  # and shapes whose pattern of rays is kept
+    format: int = FORMAT
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT} | dataclasses.asdict(self), indent=2, ensure_ascii=False) + "\n"
+        return json.dumps({"format": self.format} | dataclasses.asdict(self), indent=2, ensure_ascii=False) + "\n"
 
     @staticmethod
     def from_json(text: str) -> "Config":
         """Raises ValueError, KeyError or TypeError if this is not a run's config."""
         fields = json.loads(text)
-        if (found := fields["format"]) != FORMAT:
-            raise ValueError(f"it has format {found!r} and this version reads format {FORMAT}; upgrade pcnn-triton")
-        del fields["format"]
+        if (found := fields["format"]) not in range(1, FORMAT + 1):
+            raise ValueError(f"it has format {found!r} and this version reads up to {FORMAT}; upgrade pcnn-triton")
+        fields = _from_format_1(fields) if found == 1 else fields
+        columns = fields["source"].get("columns")
         nested = {
-            "classes": tuple(map(str, fields["classes"])),
+            **{name: tuple(map(str, fields[name])) for name in ("classes", "open_classes", "scanned_classes")},
             "parts": tuple(tuple(map(int, ids)) for ids in fields["parts"]),
             "preprocessing": Preprocessing(**fields["preprocessing"]),
             "augmentation": Augmentation(**fields["augmentation"]),
             "schedule": Schedule(**fields["schedule"]),
-            "source": Source(**fields["source"]),
+            "source": Source(**fields["source"] | {"columns": tuple(columns) if columns else None}),
         }
         return Config(**fields | nested)
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Spells out what format 1 took from the classes' names."""
+    classes, is_pyramid = fields["classes"], fields["network"] == "PyramidNetwork"
+    is_release = Preprocessing(**fields["preprocessing"]).up == published.UP
+    return {
+        "open_classes": [name for name in ("landscape", "scanned landscape") if is_pyramid and name in classes],
+        "scanned_classes": [name for name in ("scanned object", "scanned landscape") if is_pyramid and name in classes],
+        **fields,
+        "source": {"published": published.with_classes(map(str, classes)) if is_release else None, **fields["source"]},
+    }

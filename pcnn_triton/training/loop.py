@@ -19,6 +19,7 @@ from pcnn_triton.models.inputs import Inputs
 from pcnn_triton.training import batches, evaluation
 from pcnn_triton.training.optimiser import Optimiser
 from pcnn_triton.training.precision import is_bfloat16_faster
+from pcnn_triton.training.questions import Question
 from pcnn_triton.training.run_folder import Checkpoint, RunFolder
 from pcnn_triton.training.task import Task
 
@@ -50,7 +51,8 @@ class Trainer:
         bfloat16: bool | None = None,
     ) -> None:
         self._task, self._config, self._folder = task, task.config, folder
-        self._training, self._validation, self._accelerator = training, validation, accelerator
+        self._training, self._accelerator = training, accelerator
+        self._validation = None if validation is None else self._my_questions(validation)
         self.bfloat16 = is_bfloat16_faster(accelerator.device) if bfloat16 is None else bfloat16
         schedule = self._config.schedule
         self.epoch_steps = steps_per_epoch(len(training), schedule.batch_size)
@@ -135,6 +137,12 @@ class Trainer:
         horizon = min(self._config.schedule.averaging * self.steps, self.step / 4)
         _move_average(self._averaged, self._current, 1 / max(horizon, 1))
 
+    def _my_questions(self, validation: Shapes) -> list[list[Question]]:
+        """This process's share of the held-out shapes, each thinned to one sample."""
+        trial = evaluation.Trial(self._config.preprocessing.points)
+        mine = range(self._accelerator.process_index, len(validation), self._accelerator.num_processes)
+        return list(evaluation.groups(self._task.ask(trial.draw(validation, index)) for index in mine))
+
     def _epoch_scores(self) -> dict[str, float]:
         loss = float(self._accelerator.reduce(self._loss_sum, "mean")) / self.epoch_steps
         self._require_finite(loss)
@@ -142,12 +150,10 @@ class Trainer:
         scores = {"learning_rate": self._optimiser.rate(self.step - 1), "training_loss": loss}
         if self._validation is None:
             return scores
-        trial = evaluation.Trial(self._config.preprocessing.points)
-        groups = evaluation.groups(self._validation, trial.points)
-        mine = groups[self._accelerator.process_index :: self._accelerator.num_processes]
         with self._autocast():
-            records = [evaluation.evaluate(self._task, self.average, self._validation, trial, group) for group in mine]
-        found = evaluation.summarise(self._task, require("accelerate.utils").gather_object(records))
+            results = [evaluation.evaluate(self._task, self.average, group) for group in self._validation]
+        records = require("accelerate.utils").gather_object([record for group in results for _, record in group])
+        found = evaluation.summarise(self._task, records, self._config.source.published)
         return scores | {f"validation_{name}": found[name] for name in ("loss", *self._task.curves)}
 
     def _require_finite(self, loss: float) -> None:

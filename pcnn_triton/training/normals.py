@@ -1,5 +1,6 @@
 """One outward normal for each point."""
 
+import dataclasses
 from types import MappingProxyType
 
 import numpy as np
@@ -7,16 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from pcnn_triton import models
+from pcnn_triton.axes import axis_vector
+from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.normals.loss import point_losses
 from pcnn_triton.normals.network import PyramidNetwork
 from pcnn_triton.normals.pyramid import CELL, build_pyramid
 from pcnn_triton.normals.spoiling import FEWEST_POINTS, spoil
-from pcnn_triton.normals.surfaces import SCANNED_KINDS, SIDELESS_KINDS
 from pcnn_triton.training import batches
 from pcnn_triton.training.batches import Batch, map_rows
 from pcnn_triton.training.config import Augmentation, Preset, Schedule
-from pcnn_triton.training.task import Records, Scores, Task, by_name
+from pcnn_triton.training.questions import Question
+from pcnn_triton.training.task import Record, Scores, Task, by_name
 
 _PYRAMID = Preset(
     "PyramidNetwork",
@@ -39,16 +42,17 @@ _CELL_OCTAVES = (-0.5, 0.25)  # how far the cell size varies in training
 class Normals(Task):
     name = "normals"
     per_point = "normals"
+    clouds = 32
     curves = ("oriented_error", "angle_error")
     networks = by_name(PyramidNetwork, models.NormalEstimator)
     presets = MappingProxyType({"pyramid": _PYRAMID, "paper": _PAPER})
 
     @property
-    def _is_pyramid(self) -> bool:
+    def takes_whole_clouds(self) -> bool:
         return self.config.network == _PYRAMID.network
 
     def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
-        if not self._is_pyramid:
+        if not self.takes_whole_clouds:
             return super().draw(shapes, chosen, random)
         how, (most, up) = self.config.augmentation, (self.config.preprocessing.points, self.config.preprocessing.up)
         whole = batches.draw(shapes, chosen, len(shapes.points), random)
@@ -56,7 +60,9 @@ class Normals(Task):
         assert whole.normals is not None
         # One count from each part of the range; a scan keeps the pattern of its rays.
         counts = most / how.thinning ** ((np.arange(len(chosen)) + random.random(len(chosen))) / len(chosen))
-        counts = np.where(self._is_of(whole, SCANNED_KINDS), most, counts.clip(min(most, FEWEST_POINTS), None))
+        counts = np.where(
+            self._is_of(whole, self.config.scanned_classes), most, counts.clip(min(most, FEWEST_POINTS), None)
+        )
         clean = zip(whole.points.split(list(whole.sizes)), whole.normals.split(list(whole.sizes)), counts, strict=True)
         spoiled = [
             spoil(random, points.numpy(), normals.numpy(), int(count), how.noise) for points, normals, count in clean
@@ -65,18 +71,17 @@ class Normals(Task):
         return Batch(points, tuple(len(part) for part, _ in spoiled), whole.labels, normals=normals)
 
     def _is_of(self, batch: Batch, kinds: tuple[str, ...]) -> np.ndarray:
-        """Generated shapes have their kind as their class."""
         return np.isin(batch.labels.cpu(), [label for label, name in enumerate(self.config.classes) if name in kinds])
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
         """Each point's normal, then its loss, which needs more of the network's results than that."""
         truth = torch.zeros_like(batch.points) if batch.normals is None else batch.normals
-        if not self._is_pyramid:
+        if not self.takes_whole_clouds:
             normals = batch.through(model).float().flatten(0, -2)
             return torch.cat([normals, 1 - (normals * truth).sum(1, keepdim=True)], 1)
         cell = CELL * 2 ** float(torch.empty(()).uniform_(*_CELL_OCTAVES)) if model.training else CELL
         clouds = [part.numpy() for part in batch.points.cpu().double().split(list(batch.sizes))]
-        has_outside = torch.from_numpy(np.repeat(~self._is_of(batch, SIDELESS_KINDS), batch.sizes)).to(truth)
+        has_outside = torch.from_numpy(np.repeat(~self._is_of(batch, self.config.open_classes), batch.sizes)).to(truth)
         with torch.autocast(truth.device.type, enabled=False):
             view = build_pyramid(clouds, truth.device, cell)
             estimates = model(view)
@@ -88,19 +93,35 @@ class Normals(Task):
         weights = outputs.new_tensor(batch.sizes).rsqrt()[batch.owners]
         return (outputs[:, 3] * weights).sum() / weights.sum()
 
-    def answers(self, outputs: Tensor, batch: Batch, maps: Tensor | None) -> Tensor:
+    def ballots(self, outputs: Tensor, batch: Batch, maps: Tensor | None) -> Tensor:
         normals = outputs[:, :3]
         return nn.functional.normalize(normals if maps is None else map_rows(normals, batch.sizes, maps.mT), dim=1)
 
-    def records(self, answers: Tensor, batch: Batch) -> Records:
-        assert batch.normals is not None
-        cosines = (nn.functional.normalize(answers, dim=1) * batch.normals).sum(1).split(list(batch.sizes))
-        oriented, angle = np.array([errors(shape.numpy()) for shape in cosines]).T
-        return {"oriented": oriented, "angle": angle}
+    def answer(self, ballots: np.ndarray, question: Question) -> np.ndarray:
+        normals = ballots / np.linalg.norm(ballots, axis=1, keepdims=True).clip(1e-12)
+        return question.to_rows(normals @ question.turn.T, np.nan)
 
-    def scores(self, records: Records) -> Scores:
+    def answer_whole(self, model: nn.Module, question: Question) -> np.ndarray:
+        """As `pcnn normals` does, with the signs settled."""
+        from pcnn_triton.normals.files import file_normals  # scipy is slow to import
+
+        assert isinstance(model, PyramidNetwork)
+        file, kept = question.shape.file, question.shape.kept
+        if question.shape.left_out:
+            points = np.full_like(file.points, np.nan)
+            points[kept] = file.points[kept]
+            file = dataclasses.replace(file, points=points)
+        return file_normals(file, model, up=axis_vector(question.up) if question.up else None)
+
+    def record(self, answer: np.ndarray, shape: Shape) -> Record:
+        assert shape.normals is not None
+        known = shape.kept[shape.normals[shape.kept].any(1)]
+        return {"errors": errors(np.vecdot(answer[known], shape.normals[known])) if len(known) else None}
+
+    def scores(self, records: list[Record], published: str | None) -> Scores:
         """The `errors`, averaged over shapes."""
-        return {"oriented_error": float(records["oriented"].mean()), "angle_error": float(records["angle"].mean())}
+        oriented, angle = np.mean([record["errors"] for record in records if record["errors"]] or [(1, 90)], 0)
+        return {"oriented_error": float(oriented), "angle_error": float(angle)}
 
 
 def errors(cosines: np.ndarray) -> tuple[float, float]:

@@ -4,19 +4,22 @@ import dataclasses
 import hashlib
 import math
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from pcnn_triton.datasets.labels import UNLABELLED
 from pcnn_triton.datasets.shapes import Dataset, Shapes
 from pcnn_triton.errors import InputError
-from pcnn_triton.training.config import Config, Preprocessing, Preset, Source
+from pcnn_triton.training import splitting
+from pcnn_triton.training.config import Augmentation, Config, Preprocessing, Preset, Source
 from pcnn_triton.training.loop import steps_per_epoch
 from pcnn_triton.training.task import Task
 
 MAX_PARTS = 1024
-_SPARE_POINTS = 2  # shapes are kept with this many times the points, so that each epoch sees another sample
+SPARE_POINTS = 2  # shapes are kept with this many times the points, so that each epoch sees another sample
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Choices:
     validation: float | None = None
     seed: int | None = None
     start_from: Path | None = None
+    label: str | None = None
+    columns: tuple[str, ...] | None = None
+    open_classes: tuple[str, ...] | None = None
+    scanned_classes: tuple[str, ...] | None = None
 
     @staticmethod
     def of(config: Config) -> "Choices":
@@ -42,6 +49,10 @@ class Choices:
             *(config.preset, schedule.epochs, schedule.batch_size, schedule.learning_rate, preprocessing.points),
             *(how.turn, how.stretch, preprocessing.up, config.source.validation_share, config.seed),
             start_from=Path(config.start_from) if config.start_from else None,
+            label=config.source.label,
+            columns=config.source.columns,
+            open_classes=config.open_classes,
+            scanned_classes=config.scanned_classes,
         )
 
     def given(self, *names: str) -> dict:
@@ -49,9 +60,10 @@ class Choices:
         values = dataclasses.asdict(self).items()
         return {name: value for name, value in values if value is not None and (name in names or not names)}
 
-    def within(self, shapes: Shapes) -> "Choices":
+    def within(self, *splits: Shapes | None) -> "Choices":
         """No more points than the largest shape has."""
-        return dataclasses.replace(self, points=self.points and min(self.points, int(np.diff(shapes.ptr).max())))
+        largest = max(int(np.diff(shapes.ptr).max()) for shapes in filter(None, splits))
+        return dataclasses.replace(self, points=self.points and min(self.points, largest))
 
     def find_preset(self, task: type[Task]) -> tuple[str, Preset]:
         name = self.preset or next(iter(task.presets))
@@ -60,31 +72,7 @@ class Choices:
         return name, task.presets[name]
 
     def points_to_load(self, task: type[Task]) -> int:
-        return _SPARE_POINTS * (self.points or self.find_preset(task)[1].points)
-
-
-def split(data: Dataset, path: str, share: float | None) -> tuple[Shapes, Shapes | None]:
-    """The data's own validation split, or a share of each class. It is the same for every seed, so runs compare."""
-    if data.train is None:
-        raise InputError(f"{path} has no training shapes")
-    if data.validation is not None:
-        return data.train, data.validation
-    random, held_out = np.random.default_rng(0), np.zeros(len(data.train), bool)
-    for label in np.unique(data.train.labels):
-        members = random.permutation(np.flatnonzero(data.train.labels == label))
-        held_out[members[: min(math.ceil(len(members) * _share(share) - 1e-9), len(members) - 1)]] = True
-    if not held_out.any():
-        return data.train, None
-    return data.train.select(np.flatnonzero(~held_out)), data.train.select(np.flatnonzero(held_out))
-
-
-def digest(*splits: Shapes | None) -> str:
-    """Of coordinates in half precision, so that another machine's rounding does not change it."""
-    total = hashlib.sha256()
-    for shapes in filter(None, splits):
-        for column in (shapes.points.astype(np.float16), shapes.ptr, shapes.labels, shapes.parts):
-            total.update(b"" if column is None else np.ascontiguousarray(column).data)
-    return total.hexdigest()[:16]
+        return SPARE_POINTS * (self.points or self.find_preset(task)[1].points)
 
 
 def place(path: str | Path) -> str:
@@ -92,8 +80,15 @@ def place(path: str | Path) -> str:
 
 
 def plan(
-    task: type[Task], data: Dataset, path: str, training: Shapes, validation: Shapes | None, choices: Choices
+    task: type[Task],
+    data: Dataset,
+    path: str,
+    training: Shapes,
+    validation: Shapes | None,
+    choices: Choices,
+    start: Config | None = None,
 ) -> Config:
+    """`start` is the config of the run to start from."""
     name, preset = choices.find_preset(task)
     if task.per_point is None and len(np.unique(training.labels)) < 2:
         raise InputError(f"{path} has training shapes of only one class; put each class in a folder of its own")
@@ -103,55 +98,115 @@ def plan(
         needed = math.ceil(preset.least_steps / steps_per_epoch(len(training), schedule.batch_size))
         schedule = dataclasses.replace(schedule, epochs=max(schedule.epochs, needed))
 
-    augmentation = dataclasses.replace(preset.augmentation, **choices.given("turn", "stretch"))
-    up = choices.up or data.up
-    if augmentation.turn in ("mirror", "quarter", "up"):
-        # Only the published data sets are known not to tell a left hand from a right one.
-        if choices.turn is None and data.up is None:
-            augmentation = dataclasses.replace(augmentation, turn="none")
-        elif up is None:
-            raise InputError(f"--turn {augmentation.turn} needs the shapes' vertical axis: add --up")
-
-    points = dataclasses.replace(choices, points=choices.points or preset.points).within(training).points
+    parts = _parts_by_class(training, data, path)
+    if start and len(parts) == len(start.parts) and all(map(set.issubset, map(set, parts), start.parts)):
+        parts = start.parts
+    points = dataclasses.replace(choices, points=choices.points or preset.points).within(training, validation).points
     assert points is not None
-    held_out = len(validation or ())
-    return Config(
+    source = Source(
+        *(path, splitting.digest(training, validation), len(training), len(validation or ())),
+        validation_share=splitting.DEFAULT_SHARE if choices.validation is None else choices.validation,
+        place=place(path),
+        published=data.published,
+        label=data.label,
+        columns=choices.columns,
+    )
+    config = Config(
         task.name,
         name,
         preset.network,
         preset.options,
         data.classes,
-        _parts_by_class(training, len(data.classes), path),
-        Preprocessing(points, up),
-        augmentation,
+        parts,
+        Preprocessing(points, choices.up or data.up),
+        _augmentation(task, preset, data, choices),
         schedule,
-        Source(path, digest(training, validation), len(training), held_out, _share(choices.validation), place(path)),
+        source,
         choices.seed or 0,
         str(choices.start_from) if choices.start_from else None,
+        choices.open_classes or (),
+        choices.scanned_classes or (),
     )
+    _check_special_classes(task(config), path)
+    return config
 
 
-def relabel(shapes: Shapes, data: Dataset, config: Config, path: str) -> Shapes:
-    """The shapes with their classes numbered as the run's are."""
-    if config.task == "normals" or len(config.classes) == len(data.classes) == 1:
-        return shapes
-    known = {name: index for index, name in enumerate(config.classes) if not config.parts or config.parts[index]}
+def class_numbers(classes: tuple[str, ...], config: Config) -> np.ndarray:
+    """The run's number for each of these classes, matched by name, or -1."""
+    if len(config.classes) == len(classes) == 1:
+        return np.zeros(1, np.int64)
+    known = {name: index for index, name in enumerate(config.classes)}
     known = {name.casefold(): index for name, index in known.items()} | known
-    numbers = np.array([known.get(name, known.get(name.casefold(), -1)) for name in data.classes])
-    if unknown := [data.classes[label] for label in np.unique(shapes.labels) if numbers[label] < 0]:
+    return np.array([known.get(name, known.get(name.casefold(), -1)) for name in classes], np.int64)
+
+
+def require_trained(classes: tuple[str, ...], labels: np.ndarray, config: Config, path: str) -> None:
+    """Refuse labels, which index `classes`, that the run has no answer for."""
+    numbers = class_numbers(classes, config)
+    is_known = [number >= 0 and (not config.parts or config.parts[number]) for number in numbers]
+    if config.task != "normals" and (unknown := [classes[label] for label in np.unique(labels) if not is_known[label]]):
         listed = ", ".join(unknown[:5]) + (f" and {len(unknown) - 5} more" if len(unknown) > 5 else "")
         raise InputError(f"{path} has classes that the run was not trained on: {listed}")
-    return dataclasses.replace(shapes, labels=numbers[shapes.labels])
 
 
-def _share(share: float | None) -> float:
-    return 0.1 if share is None else share
+def with_classes_of(config: Config, data: Dataset) -> Dataset:
+    """The data with its classes numbered as the run's are, and -1 for others."""
+    numbers, splits = class_numbers(data.classes, config), {}
+    for name in ("train", "validation"):
+        if (shapes := getattr(data, name)) is not None:
+            splits[name] = dataclasses.replace(shapes, labels=numbers[shapes.labels])
+    return dataclasses.replace(data, classes=config.classes, **splits)
 
 
-def _parts_by_class(shapes: Shapes, classes: int, path: str) -> tuple[tuple[int, ...], ...]:
+def without_unlabelled(data: Dataset, path: str) -> Dataset:
+    splits = {}
+    for name in ("train", "validation"):
+        if (shapes := getattr(data, name)) is None or shapes.parts is None:
+            continue
+        is_labelled = np.logical_or.reduceat(shapes.parts != UNLABELLED, shapes.ptr[:-1])
+        if not is_labelled.any():
+            raise InputError(f"{path} has no labelled points in column {data.label} of its {name} shapes")
+        if count := int((~is_labelled).sum()):
+            warnings.warn(f"{path}: left out {count:,} shapes without labelled points", stacklevel=2)
+            splits[name] = shapes.select(np.flatnonzero(is_labelled))
+    return dataclasses.replace(data, **splits)
+
+
+def _augmentation(task: type[Task], preset: Preset, data: Dataset, choices: Choices) -> Augmentation:
+    """Only the published sets are known to tell neither a left hand from a right one, nor a square from an oblong."""
+    how = dataclasses.replace(preset.augmentation, **choices.given("turn", "stretch"))
+    is_published = data.up is not None and choices.up in (None, data.up)
+    if task.per_point is None and choices.stretch is None and not is_published:
+        how = dataclasses.replace(how, stretch=1.0)
+    if how.turn in ("mirror", "quarter", "up"):
+        if choices.turn is None and not is_published:
+            return dataclasses.replace(how, turn="none")
+        if not (choices.up or data.up):
+            raise InputError(f"--turn {how.turn} needs the shapes' vertical axis: add --up")
+    return how
+
+
+def _check_special_classes(task: Task, path: str) -> None:
+    config = task.config
+    for option, names in (("--open-classes", config.open_classes), ("--scanned-classes", config.scanned_classes)):
+        if names and not task.takes_whole_clouds:
+            raise InputError(f"{option} is only for the pyramid preset of normals")
+        if unknown := [name for name in names if name not in config.classes]:
+            raise InputError(f"{option} names {unknown[0]}, but {path} has only {', '.join(config.classes)}")
+
+
+def _parts_by_class(shapes: Shapes, data: Dataset, path: str) -> tuple[tuple[int, ...], ...]:
     if shapes.parts is None:
         return ()
-    if (count := len(np.unique(shapes.parts))) > MAX_PARTS:
-        raise InputError(f"{path} has {count:,} different part ids, and the limit is {MAX_PARTS:,}")
-    labels = np.repeat(shapes.labels, np.diff(shapes.ptr))
-    return tuple(tuple(np.unique(shapes.parts[labels == label]).tolist()) for label in range(classes))
+    is_labelled = shapes.parts != UNLABELLED
+    parts, labels = shapes.parts[is_labelled], np.repeat(shapes.labels, np.diff(shapes.ptr))[is_labelled]
+    if len(ids := np.unique(parts)) > MAX_PARTS:
+        raise InputError(f"{path} has {len(ids):,} labels in column {data.label}, and the limit is {MAX_PARTS:,}")
+    if len(ids) == 1:
+        raise InputError(f"{path} has only one label, {ids[0]}, in column {data.label}; --label names another column")
+    by_class = tuple(tuple(np.unique(parts[labels == label]).tolist()) for label in range(len(data.classes)))
+    if max(map(len, by_class)) == 1:  # a shape is answered only with its class's parts, so every score would be 100%
+        raise InputError(
+            f"{path} has only one label in each class, in column {data.label}; --label names another column"
+        )
+    return by_class

@@ -1,19 +1,27 @@
 """The files of a run. Each is replaced whole, and the checkpoint alone is enough to write the others again."""
 
+import contextlib
 import csv
 import json
 import os
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from pcnn_triton import io, pictures
 from pcnn_triton.errors import InputError
+from pcnn_triton.io.failures import blaming
 from pcnn_triton.io.replacing import leftovers
 from pcnn_triton.training.config import Config
+from pcnn_triton.training.splitting import History
 from pcnn_triton.training.task import Task
 from pcnn_triton.training.tasks import TASKS
+
+_LEAST_MATRIX = 64  # elements, from which all zeros cannot be chance
 
 
 class Checkpoint(NamedTuple):
@@ -27,11 +35,13 @@ class RunFolder:
         self.config = self.path / "config.json"
         self.weights = self.path / "weights.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
+        self.history = self.path / "shapes.safetensors"
         self.metrics = self.path / "metrics.csv"
         self.curves = self.path / "curves.png"
         self.confusion = self.path / "confusion.png"
         # The config is last, so that a deletion which is cut short never leaves weights without it.
-        self._files = self.weights, self.checkpoint, self.metrics, self.curves, self.confusion, self.config
+        results = self.metrics, self.curves, self.confusion
+        self._files = self.weights, self.checkpoint, *results, self.history, self.config
 
     def existing(self) -> list[Path]:
         return [file for file in self._files if file.exists()]
@@ -43,8 +53,21 @@ class RunFolder:
                 partial.unlink()
 
     def write_config(self, config: Config) -> None:
-        with io.atomic(self.config) as temporary:
+        with _replacing(self.config) as temporary:
             temporary.write_text(config.to_json(), encoding="utf-8")
+
+    def write_history(self, history: History) -> None:
+        tensors = {"trained": torch.from_numpy(history.trained), "held_out": torch.from_numpy(history.held_out)}
+        _write(self.history, tensors, {"is_complete": history.is_complete})
+
+    def read_history(self) -> History | None:
+        if not self.history.exists():
+            return None
+        tensors, notes = _read(self.history)
+        try:
+            return History(tensors["trained"].numpy(), tensors["held_out"].numpy(), notes["is_complete"])
+        except KeyError as error:
+            raise InputError(f"{self.history} is damaged: it has no entry {error}") from error
 
     def read_task(self) -> Task:
         if not self.config.is_file():
@@ -64,7 +87,8 @@ class RunFolder:
             raise InputError(f"{self.path} has no {self.weights.name} yet: finish an epoch with pcnn train --resume")
         tensors, progress = _read(self.weights)
         try:
-            model = task.build()
+            with torch.random.fork_rng(devices=[]), torch.device("cpu"):  # the initial weights are thrown away
+                model = task.build()
             model.load_state_dict(tensors)
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{self.weights} does not fit {self.config.name}: {str(error)[:200]}") from error
@@ -73,7 +97,7 @@ class RunFolder:
     def start_model(self, task: Task) -> nn.Module:
         """This run's model, for a new run of `task` to begin with."""
         own = self.read_task()
-        for name in ("network", "options") + (() if task.name == "normals" else ("classes", "parts")):
+        for name in ("network", "options", "parts"):
             if getattr(own.config, name) != getattr(task.config, name):
                 raise InputError(
                     f"cannot start from {self.path} (preset {own.config.preset}): its {name} and the new run's differ"
@@ -82,7 +106,7 @@ class RunFolder:
 
     def write_results(self, model: nn.Module, rows: list[dict[str, float]]) -> None:
         _write(self.weights, model.state_dict(), {"epoch": len(rows)})
-        with io.atomic(self.metrics) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        with _replacing(self.metrics) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
             writer.writeheader()
             writer.writerows({name: f"{value:.7g}" for name, value in row.items()} for row in rows)
@@ -104,12 +128,19 @@ class RunFolder:
         return Checkpoint(states, progress)
 
 
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    with blaming(path, "written"), io.atomic(path) as temporary:
+        yield temporary
+
+
 def _write(path: Path, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
     from safetensors.torch import save
 
-    contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
-    with io.atomic(path) as temporary:
-        temporary.write_bytes(save(contiguous, {"progress": json.dumps(progress)}))
+    on_host = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    contents = save(on_host, {"progress": json.dumps(progress), "checksum": _checksum(on_host)})
+    with _replacing(path) as temporary:
+        temporary.write_bytes(contents)
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -119,6 +150,27 @@ def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         with safe_open(path, "pt") as file:
             # Copies, so that the file can be replaced while they are in use.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            return tensors, json.loads((file.metadata() or {}).get("progress", "{}"))
-    except SafetensorError as error:
+            notes = file.metadata() or {}
+        progress = json.loads(notes.get("progress", "{}"))
+    except (SafetensorError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
+    if "checksum" in notes and notes["checksum"] != _checksum(tensors):
+        raise InputError(f"{path} is damaged: its checksum is wrong")
+    if "checksum" not in notes and progress.get("step") not in (0, 1) and (name := _find_ruined(tensors)):
+        raise InputError(f"{path} is damaged: {name} is all zero or not finite")
+    return tensors, progress
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].detach().reshape(-1).view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"
+
+
+def _find_ruined(tensors: dict[str, Tensor]) -> str | None:
+    """Format 1 has no checksum, but training leaves no matrix at zero."""
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all() or (tensor.ndim > 1 and tensor.numel() >= _LEAST_MATRIX and not tensor.any()):
+            return name
+    return None

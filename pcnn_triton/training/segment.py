@@ -1,6 +1,7 @@
 """One part for each point. Outputs are the parts seen in training, in order of their ids."""
 
 import functools
+from collections import Counter
 from types import MappingProxyType
 
 import numpy as np
@@ -8,9 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from pcnn_triton import models
+from pcnn_triton.datasets.labels import UNLABELLED
+from pcnn_triton.datasets.preparing import Shape
+from pcnn_triton.datasets.published import SHAPENET_PART
 from pcnn_triton.training.batches import Batch
 from pcnn_triton.training.config import Augmentation, Preset, Schedule
-from pcnn_triton.training.task import Records, Scores, Task, by_name
+from pcnn_triton.training.questions import Question
+from pcnn_triton.training.task import Record, Scores, Task, by_name
 
 _AUGMENTATION = Augmentation("mirror", stretch=1.25, noise=0.01, uneven=4, thinned=0.25, thinning=2)
 _RESIDUAL = {
@@ -25,7 +30,7 @@ _RESIDUAL = {
 class Segment(Task):
     name = "segment"
     per_point = "parts"
-    curves = ("instance_miou", "class_miou", "accuracy")
+    clouds = 32
     networks = by_name(models.ResidualSegmenter, models.Segmenter)
     presets = MappingProxyType(
         {
@@ -35,6 +40,11 @@ class Segment(Task):
             "paper": Preset("Segmenter", {"tolerance": 1e-2}, Schedule(30, 8), _AUGMENTATION, 2048, 2000),
         }
     )
+
+    @property
+    def curves(self) -> tuple[str, ...]:
+        is_by_shape = self.config.source.published == SHAPENET_PART or self.config.format == 1
+        return ("instance_miou", "class_miou", "accuracy") if is_by_shape else ("miou", "accuracy")
 
     @functools.cached_property
     def ids(self) -> Tensor:
@@ -58,34 +68,47 @@ class Segment(Task):
         ids = self.ids.to(outputs.device)
         target = torch.searchsorted(ids, batch.parts).clamp_max(len(ids) - 1)[:, None]
         right = outputs.log_softmax(1).gather(1, target)[:, 0]
-        # Held-out shapes may have a part that training never showed for their class.
+        # Points may be unlabelled, and held-out ones may have a part that training never showed for their class.
         return -right.where((ids[target[:, 0]] == batch.parts) & right.isfinite(), 0).mean()
 
-    def records(self, answers: Tensor, batch: Batch) -> Records:
-        assert batch.parts is not None
-        cuts = np.cumsum(batch.sizes)[:-1]
-        found, truth = np.split(self.ids[answers.argmax(1)].numpy(), cuts), np.split(batch.parts.numpy(), cuts)
-        shapes = list(zip(found, truth, batch.labels.tolist(), strict=True))
-        return {
-            "label": batch.labels.numpy(),
-            "iou": np.array([mean_iou(ours, theirs, self.config.parts[label]) for ours, theirs, label in shapes]),
-            "accuracy": np.array([np.mean(ours == theirs) for ours, theirs, _ in shapes]),
-        }
+    def answer(self, ballots: np.ndarray, question: Question) -> np.ndarray:
+        return question.to_rows(self.ids.numpy()[ballots.argmax(1)], UNLABELLED)
 
-    def scores(self, records: Records) -> Scores:
-        labels, iou = records["label"], records["iou"]
-        per_class = {self.config.classes[label]: float(iou[labels == label].mean()) for label in np.unique(labels)}
+    def record(self, answer: np.ndarray, shape: Shape) -> Record:
+        """For each part, how many labelled points have it in both the answer and the truth, and how many in either."""
+        assert shape.parts is not None
+        is_scored = (answer != UNLABELLED) & (shape.parts != UNLABELLED)
+        found, truth = answer[is_scored], shape.parts[is_scored]
+        both = _counts(truth[found == truth])
+        return {"label": shape.label, "both": both, "either": _counts(found) + _counts(truth) - both, "all": len(truth)}
+
+    def scores(self, records: list[Record], published: str | None) -> Scores:
+        records = [record for record in records if record["all"]]
+        both, either = (sum((record[name] for record in records), Counter[int]()) for name in ("both", "either"))
+        per_label = {str(part): both[part] / either[part] for part in sorted(either)}
+        labels = np.array([record["label"] for record in records])
+        iou = np.array([self._shape_iou(record, published) for record in records])
+        per_class = {self.config.classes[label]: _mean(iou[labels == label]) for label in np.unique(labels)}
         return {
-            "instance_miou": float(iou.mean()),
-            "class_miou": float(np.mean(list(per_class.values()))),
-            "accuracy": float(records["accuracy"].mean()),
+            "miou": _mean(list(per_label.values())),
+            "instance_miou": _mean(iou),
+            "class_miou": _mean(list(per_class.values())),
+            "accuracy": both.total() / max(sum(record["all"] for record in records), 1),
+            "per_label": per_label,
             "per_class": per_class,
         }
 
+    def _shape_iou(self, record: Record, published: str | None) -> float:
+        """Only in the ShapeNetPart benchmark does a part that is neither present nor predicted count, as 1."""
+        both, either = record["both"], record["either"]
+        absent = set(self.config.parts[record["label"]]) - set(either) if published == SHAPENET_PART else ()
+        return _mean([both[part] / either[part] for part in either] + [1.0] * len(absent))
 
-def mean_iou(found: np.ndarray, truth: np.ndarray, parts: tuple[int, ...]) -> float:
-    """As in the ShapeNetPart benchmark, a part of the class that neither has counts as 1."""
-    ids = np.union1d(parts, truth)[:, None]
-    ours, theirs = found == ids, truth == ids
-    union = (ours | theirs).sum(1)
-    return float(np.where(union > 0, (ours & theirs).sum(1) / union.clip(1), 1).mean())
+
+def _counts(parts: np.ndarray) -> Counter[int]:
+    ids, counts = np.unique(parts, return_counts=True)
+    return Counter(dict(zip(ids.tolist(), counts.tolist(), strict=True)))
+
+
+def _mean(values: list[float] | np.ndarray) -> float:
+    return float(np.mean(values)) if len(values) else 0.0

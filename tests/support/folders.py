@@ -1,13 +1,26 @@
 """Small data sets on disk, and the command line in this process."""
 
+import contextlib
+import dataclasses
+import json
+from types import MappingProxyType
+
 import numpy as np
+import pytest
 
 import pcnn_triton_cli
 from pcnn_triton import io
 from pcnn_triton.shapes import NAMES, random_shapes
+from pcnn_triton.training.tasks import TASKS
 
 POINTS = 64
 CLASSES = ("cone", "=torus $x^$")  # users' names must stay text
+_LEVEL = {"levels": [16], "widths": [16], "tolerance": 1e-2}
+_TINY = {
+    ("classify", "residual"): _LEVEL | {"depths": [1]},
+    ("segment", "residual"): _LEVEL | {"depths": [1]},
+    ("normals", "paper"): _LEVEL,
+}
 
 
 def write_classes(folder, counts=(("train", 16), ("test", 6))):
@@ -39,3 +52,55 @@ def write_balls(folder):
 
 def pcnn(*arguments):
     return pcnn_triton_cli.main(list(map(str, arguments)))
+
+
+@contextlib.contextmanager
+def tiny_presets():
+    """The networks that the tests train, with one narrow level, so that they train in a moment."""
+    with pytest.MonkeyPatch.context() as patch:
+        for (name, preset), options in _TINY.items():
+            task = TASKS[name]
+            schedule = dataclasses.replace(task.presets[preset].schedule, learning_rate=0.02)
+            tiny = dataclasses.replace(task.presets[preset], options=options, schedule=schedule)
+            patch.setattr(task, "presets", MappingProxyType({**task.presets, preset: tiny}))
+        yield
+
+
+@pytest.fixture(scope="module")
+def quick_training():
+    """Tiny networks, and no curves, which take longer to draw than those do to train."""
+    pytest.importorskip("accelerate")
+    with tiny_presets(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pcnn_triton.pictures.draw_curves", lambda *_: None)
+        yield
+
+
+class Console:
+    """Runs commands. `messages` is the last one's standard error."""
+
+    def __init__(self, capsys):
+        self._capsys, self.messages = capsys, ""
+
+    def _run(self, *arguments):
+        self._capsys.readouterr()
+        try:
+            status = pcnn(*arguments)
+        except SystemExit as stop:
+            status = stop.code
+        output, self.messages = self._capsys.readouterr()
+        return status, output
+
+    def __call__(self, *arguments):
+        status, output = self._run(*arguments)
+        assert status == 0, self.messages
+        return output
+
+    def json(self, *arguments):
+        """Standard output must be one JSON object."""
+        return json.loads(self(*arguments, "--json"))
+
+    def refusal(self, *arguments):
+        status, _ = self._run(*arguments)
+        errors = [line for line in self.messages.splitlines() if not line.startswith(("Taking", "pcnn: warning"))]
+        assert status == 2 and len(errors) == 1 and errors[0].startswith("pcnn: "), self.messages
+        return errors[0]

@@ -1,0 +1,136 @@
+"""The shapes and the split of a run in format 1, which stored only a digest of them. None of this may change."""
+
+import contextlib
+import hashlib
+import math
+import os
+import warnings
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pcnn_triton.datasets.listing import Options, Source
+from pcnn_triton.datasets.preparing import Shape, normalised
+from pcnn_triton.datasets.reading import Reader
+from pcnn_triton.datasets.shapes import Shapes
+from pcnn_triton.errors import InputError
+from pcnn_triton.io import PointFile
+from pcnn_triton.io.columns import key
+from pcnn_triton.io.failures import FormatError, blaming
+from pcnn_triton.training.config import Config
+from pcnn_triton.training.planning import class_numbers
+from pcnn_triton.training.run_folder import RunFolder
+from pcnn_triton.training.splitting import UNKNOWN, History
+from pcnn_triton.training.tasks import TASKS
+
+_PART_COLUMNS = ("part", "parts", "partid", "pid", "label", "labels", "seg", "segment", "class", "classification")
+
+
+class Data(NamedTuple):
+    training: Shapes
+    validation: Shapes | None
+    label: str | None  # the column of the parts
+
+
+def load(path: Path, config: Config) -> Data | None:
+    """The run's shapes, or None if those at `path` are others."""
+    per_point = TASKS[config.task].per_point
+    reader = Reader(path, Options(per_point, label=""))  # no survey: each file had a column of its own
+    numbers = class_numbers(reader.listing.classes, config)
+    columns: list[str] = []
+    splits = []
+    for sources in map(reader.sources, ("train", "validation")):
+        shapes = [shape for source in sources for shape in _read(reader, source, config, numbers, columns)]
+        splits.append(Shapes.join(shapes) if shapes else None)
+    training, validation = splits
+    if training is None:
+        return None
+    if validation is None:
+        training, validation = _split(training, config.source.validation_share)
+    is_same = _digest(training, validation) == config.source.digest
+    return Data(training, validation, next(iter(columns), None)) if is_same else None
+
+
+def history_of(folder: RunFolder, config: Config, data: Path) -> tuple[History, str | None]:
+    """Any run's history and label column. Format 1 needs its data unchanged, at `data` or where it was."""
+    if config.format > 1:
+        return folder.read_history() or UNKNOWN, config.source.label
+    places = (data, Path(config.source.path), folder.path.parent / config.source.path)
+    for place in dict.fromkeys(place.resolve() for place in places):
+        with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
+            if found := load(place, config):
+                return History().after(found.training, found.validation), found.label
+    return UNKNOWN, None
+
+
+def _read(reader: Reader, source: Source, config: Config, numbers: np.ndarray, columns: list[str]) -> list[Shapes]:
+    random, prepared = np.random.default_rng(zlib.crc32(os.fsencode(source.path.name))), []
+    per_point, count = reader.options.per_point, 2 * config.preprocessing.points
+    with blaming(source.path):
+        for file, label in reader.files(source):
+            points, extra = file.points, file.normals if per_point == "normals" else None
+            if per_point == "parts":
+                columns.append(_part_column(file))
+                extra = file.columns[columns[-1]]
+            if file.faces is not None:
+                surface = file.sample_surface(count, random)
+                points = surface.points
+                extra = (
+                    surface.normals if per_point == "normals" else None if extra is None else extra[surface.vertices]
+                )
+            if per_point and extra is None:
+                raise FormatError(f"has no {per_point}")
+            rows, extra = _rows(points, extra, per_point)
+            rows = rows[random.choice(len(rows), min(len(rows), count), replace=False)]
+            prepared.append(
+                Shapes(
+                    normalised(points[rows]),
+                    np.array([0, len(rows)]),
+                    numbers[[label]],
+                    fingerprints=Shape.of(file).fingerprint()[None],
+                    **{} if per_point is None or extra is None else {per_point: extra[rows]},
+                )
+            )
+    return prepared
+
+
+def _rows(points: np.ndarray, extra: np.ndarray | None, per_point: str | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """The usable rows, and the parts or unit normals of all."""
+    is_usable = np.isfinite(points).all(1)
+    if extra is None:
+        return np.flatnonzero(is_usable), None
+    with np.errstate(invalid="ignore", divide="ignore"):
+        values = extra.astype(np.float64)
+        if per_point == "normals":
+            values /= np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
+        is_usable &= np.isfinite(values).reshape(len(values), -1).all(1)
+        return np.flatnonzero(is_usable), values.astype(np.float32 if per_point == "normals" else np.int64)
+
+
+def _part_column(file: PointFile) -> str:
+    names = {key(name): name for name in file.columns}
+    if name := next((names[word] for word in _PART_COLUMNS if word in names), None):
+        return name
+    if len(unnamed := [name for name in file.columns if name.startswith("column_")]) == 1:
+        return unnamed[0]
+    if len(file.columns) == 1:  # a text release
+        return next(iter(file.columns))
+    raise FormatError("has no parts")
+
+
+def _split(shapes: Shapes, share: float) -> tuple[Shapes, Shapes | None]:
+    random, held_out = np.random.default_rng(0), np.zeros(len(shapes), bool)
+    for label in np.unique(shapes.labels):
+        members = random.permutation(np.flatnonzero(shapes.labels == label))
+        held_out[members[: min(math.ceil(len(members) * share - 1e-9), len(members) - 1)]] = True
+    return shapes.select(np.flatnonzero(~held_out)), shapes.select(np.flatnonzero(held_out)) if held_out.any() else None
+
+
+def _digest(*splits: Shapes | None) -> str:
+    total = hashlib.sha256()
+    for shapes in filter(None, splits):
+        for column in (shapes.points.astype(np.float16), shapes.ptr, shapes.labels, shapes.parts):
+            total.update(b"" if column is None else np.ascontiguousarray(column).data)
+    return total.hexdigest()[:16]

@@ -1,0 +1,88 @@
+"""Holding shapes out by their content, so that neither names nor copies decide what a run is scored on."""
+
+import hashlib
+import math
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from pcnn_triton.datasets import fingerprints
+from pcnn_triton.datasets.fingerprints import Known
+from pcnn_triton.datasets.shapes import Dataset, Shapes
+from pcnn_triton.errors import InputError
+
+DEFAULT_SHARE = 0.1
+_NONE = np.empty((0, fingerprints.WIDTH), np.float32)
+
+
+class History(NamedTuple):
+    """The fingerprints of the shapes that a run, and those it was started from, trained on; and of those held out."""
+
+    trained: np.ndarray = _NONE
+    held_out: np.ndarray = _NONE
+    is_complete: bool = True  # false if some training shapes are not known
+
+    def after(self, training: Shapes, validation: Shapes | None) -> "History":
+        trained = np.unique(np.concatenate([self.trained, _fingerprints(training)]), axis=0)
+        return History(trained, _NONE if validation is None else _fingerprints(validation), self.is_complete)
+
+
+UNKNOWN = History(is_complete=False)
+
+
+def split(data: Dataset, path: str, share: float | None, earlier: History) -> tuple[Shapes, Shapes | None]:
+    """The data's own validation split, or a share of each class. It is the same for every seed, so runs compare.
+
+    No shape is on both sides, and none that was trained on `earlier` is held out.
+    """
+    if data.train is None:
+        raise InputError(f"{path} has no training shapes")
+    shapes, order = data.train, _by_content(data.train)
+    if data.validation is not None:
+        training, others = shapes.select(order), _by_content(data.validation)
+        is_seen = Known(earlier.after(training, None).trained).has(_fingerprints(data.validation)[others])
+        if is_seen.any():
+            warnings.warn(
+                f"{path}: {is_seen.sum():,} validation shapes are training shapes too, and are not scored", stacklevel=2
+            )
+        return training, None if is_seen.all() else data.validation.select(others[~is_seen])
+    is_held_out = np.zeros(len(shapes), bool)
+    if earlier.is_complete:
+        share = DEFAULT_SHARE if share is None else share
+        is_held_out = _held_out(_fingerprints(shapes)[order], shapes.labels[order], share, Known(earlier.trained))
+    return shapes.select(order[~is_held_out]), shapes.select(order[is_held_out]) if is_held_out.any() else None
+
+
+def digest(*splits: Shapes | None) -> str:
+    """Normals count in half precision, so that another machine's rounding does not change it."""
+    total = hashlib.sha256()
+    for shapes in filter(None, splits):
+        normals = None if shapes.normals is None else shapes.normals.astype(np.float16)
+        for column in (shapes.hashes, shapes.ptr, shapes.labels, shapes.parts, normals):
+            total.update(b"" if column is None else np.ascontiguousarray(column).data)
+    return total.hexdigest()[:16]
+
+
+def _by_content(shapes: Shapes) -> np.ndarray:
+    """An order that is as good as random, and depends on no name."""
+    assert shapes.hashes is not None
+    return np.lexsort((shapes.labels, shapes.hashes))
+
+
+def _fingerprints(shapes: Shapes) -> np.ndarray:
+    assert shapes.fingerprints is not None
+    return shapes.fingerprints
+
+
+def _held_out(prints: np.ndarray, labels: np.ndarray, share: float, trained: Known) -> np.ndarray:
+    """The first shapes of each class that are free, with their copies. One is always left for training."""
+    groups = fingerprints.same_shapes(prints)
+    firsts = np.sort(np.unique(groups, return_index=True)[1])
+    is_free = ~np.isin(groups, groups[trained.has(prints)])
+    chosen = []
+    for label in np.unique(labels[firsts]):
+        members = firsts[labels[firsts] == label]
+        count = min(math.ceil(len(members) * share - 1e-9), len(members) - 1)
+        chosen += groups[members[is_free[members]][:count]].tolist()
+    return np.isin(groups, chosen)
