@@ -8,7 +8,10 @@ import pytest
 
 import pcnn_triton
 from pcnn_triton import io
+from pcnn_triton.datasets.fingerprints import Known
+from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.shapes import random_shapes
+from pcnn_triton.training.run_folder import RunFolder
 from tests.support.folders import Console, ball, pcnn, quick_training  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("quick_training")
@@ -135,6 +138,20 @@ def test_two_formats_of_a_shape_are_on_one_side(train, console, tmp_path):
     source = pcnn_triton.Predictor(run).config.source
     assert (source.training_shapes, source.validation_shapes) == (32, 8)
     assert console.json("eval", run, tmp_path / "data")["shapes"] == 8
+
+
+def test_a_mesh_and_the_cloud_of_its_name_are_on_one_side(train, console, tmp_path):
+    data = write(tmp_path / "data", range(20))
+    for path in sorted(data.glob("*/*.npz")):
+        mesh = io.PointFile(io.read(path).points, faces=np.arange(48).reshape(16, 3))
+        io.write(path, mesh, overwrite=True)
+        io.write(path.with_suffix(".ply"), mesh.cloud(48))
+    run = train(data, "run", "--points", 32)
+    for path in data.glob("*/*.npz"):
+        held_out = Known(RunFolder(run).read_history().held_out)
+        mesh, cloud = (Shape.of(io.read(each)).fingerprint() for each in (path, path.with_suffix(".ply")))
+        assert held_out.has(mesh) == held_out.has(cloud)
+    assert console.json("eval", run, data)["shapes"] == 8
 
 
 def test_a_run_is_not_scored_on_what_the_runs_before_it_trained_on(train, console, tmp_path):

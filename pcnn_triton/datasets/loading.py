@@ -1,9 +1,12 @@
 """Recognise a folder's layout and read the splits that were asked for."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 from pcnn_triton.datasets import cache
 from pcnn_triton.datasets.listing import SPLITS, Options, Source
@@ -83,6 +86,9 @@ def _cached(reader: Reader, split: str, max_points: int, advance: Callable[[int]
             _check_memory(groups, len(sources), f"{reader.path}, at {max_points:,} points a shape,")
         advance(1)
     packed = Shapes.join(groups)
+    if sources[0].label is not None:  # a shape in each file
+        stems = np.unique([str(source.path.with_suffix("")) for source in sources], return_inverse=True)[1]
+        packed = dataclasses.replace(packed, stems=stems)
     if entry:
         entry.save(packed, left_out)
     return packed, left_out

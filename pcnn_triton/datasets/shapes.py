@@ -20,6 +20,7 @@ class Shapes:
     normals: np.ndarray | None = None  # [P,3] float32, of length 1; zero is unknown
     fingerprints: np.ndarray | None = None  # [B,17] float32, which know a shape again in another format
     hashes: np.ndarray | None = None  # [B] uint64, of the exact coordinates
+    stems: np.ndarray | None = None  # [B] int64, alike for files whose paths differ only in their extensions
 
     def __len__(self) -> int:
         return len(self.labels)

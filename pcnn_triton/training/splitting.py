@@ -10,6 +10,7 @@ import numpy as np
 from pcnn_triton.datasets import fingerprints
 from pcnn_triton.datasets.fingerprints import Known
 from pcnn_triton.datasets.shapes import Dataset, Shapes
+from pcnn_triton.datasets.strays import linked_groups
 from pcnn_triton.errors import InputError
 
 DEFAULT_SHARE = 0.1
@@ -50,7 +51,8 @@ def split(data: Dataset, path: str, share: float | None, earlier: History) -> tu
     is_held_out = np.zeros(len(shapes), bool)
     if earlier.is_complete:
         share = DEFAULT_SHARE if share is None else share
-        is_held_out = _held_out(_fingerprints(shapes)[order], shapes.labels[order], share, Known(earlier.trained))
+        is_trained = Known(earlier.trained).has(_fingerprints(shapes))
+        is_held_out = _held_out(_copies(shapes)[order], shapes.labels[order], is_trained[order], share)
     return shapes.select(order[~is_held_out]), shapes.select(order[is_held_out]) if is_held_out.any() else None
 
 
@@ -75,11 +77,19 @@ def _fingerprints(shapes: Shapes) -> np.ndarray:
     return shapes.fingerprints
 
 
-def _held_out(prints: np.ndarray, labels: np.ndarray, share: float, trained: Known) -> np.ndarray:
+def _copies(shapes: Shapes) -> np.ndarray:
+    """A group number for each shape. `a.off` and `a.xyz` share one even if the cloud was sampled from the mesh."""
+    groups = fingerprints.same_shapes(_fingerprints(shapes))
+    if shapes.stems is None:
+        return groups
+    count = groups.max() + 1
+    return linked_groups(count + shapes.stems.max() + 1, np.stack([groups, count + shapes.stems], 1))[groups]
+
+
+def _held_out(groups: np.ndarray, labels: np.ndarray, is_trained: np.ndarray, share: float) -> np.ndarray:
     """The first shapes of each class that are free, with their copies. One is always left for training."""
-    groups = fingerprints.same_shapes(prints)
     firsts = np.sort(np.unique(groups, return_index=True)[1])
-    is_free = ~np.isin(groups, groups[trained.has(prints)])
+    is_free = ~np.isin(groups, groups[is_trained])
     chosen = []
     for label in np.unique(labels[firsts]):
         members = firsts[labels[firsts] == label]
