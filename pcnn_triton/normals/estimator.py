@@ -7,13 +7,12 @@ import torch
 from scipy import sparse
 
 from pcnn_triton.normals import sheets
-from pcnn_triton.normals.bridges import find_bridges
 from pcnn_triton.normals.distinct import distinct_points
 from pcnn_triton.normals.network import PyramidNetwork
 from pcnn_triton.normals.pieces import pieces
 from pcnn_triton.normals.pyramid import build_pyramid
 from pcnn_triton.normals.refine import LINKS
-from pcnn_triton.normals.signs import consistent_signs
+from pcnn_triton.normals.sides import choose_signs
 
 _NETWORK_SHARE = 0.9  # of the time
 
@@ -29,17 +28,16 @@ def estimate(
     distinct, places = distinct_points(points)
     normals, outward, links = _predict(network, distinct, report)
     if viewpoints is not None:
-        normals = normals[places]
-        normals[np.einsum("ij,ij->i", normals, viewpoints - points) < 0] *= -1
+        normals = facing(normals[places], points, viewpoints)
     else:
-        wishes = outward if up is None else _upward_wishes(distinct, normals, outward, up)
-        signs = consistent_signs(links, find_bridges(distinct, normals, outward), wishes)
-        if up is None and not sheets.is_open(outward):
-            signs = np.where(sheets.is_two_faced(outward * signs), np.copysign(1, outward), signs)
-        normals *= signs[:, None]
+        normals *= choose_signs(distinct, normals, outward, links, up)[:, None]
         normals = normals[places]
     report(1.0)
     return normals
+
+
+def facing(normals: np.ndarray, points: np.ndarray, viewpoints: np.ndarray) -> np.ndarray:
+    return np.where(np.vecdot(normals, viewpoints - points)[:, None] < 0, -normals, normals)
 
 
 def _predict(
@@ -68,10 +66,3 @@ def _predict(
         own[:] = np.sign(cosines) * (sheets.one_sided(own, cosines) if is_open else own)
     starts = np.arange(0, odds.size + 1, LINKS, dtype=np.int32 if odds.size < 2**29 else np.int64)
     return normals, outward, sparse.csr_array((odds.ravel(), neighbours.ravel(), starts), shape=(count, count))
-
-
-def _upward_wishes(points: np.ndarray, normals: np.ndarray, outward: np.ndarray, up: np.ndarray) -> np.ndarray:
-    """Low points count more, so that a floor outvotes its ceiling. The network decides for walls and closed shapes."""
-    heights = points @ up
-    lowness = np.where(heights < np.median(heights), 1.25, 0.75)
-    return 4 * lowness * (normals @ up) + np.tanh(outward / 2)

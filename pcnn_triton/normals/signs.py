@@ -12,29 +12,37 @@ _HUNCH = 1.5  # mean log-odds below which a region is not sure of its side
 _CONVICTION = 4.0
 
 
-def consistent_signs(links: sparse.csr_array, bridges: sparse.csr_array, wishes: np.ndarray) -> np.ndarray:
-    """±1 for each point.
+def consistent_signs(links: sparse.csr_array, bridges: sparse.csr_array, outward: np.ndarray) -> np.ndarray:
+    """±1 for each point, with each region on the side that its points' odds favour."""
+    signs, regions = signed_regions(links, outward, bridges)
+    return np.where(np.bincount(regions, signs * outward)[regions] < 0, -signs, signs)
+
+
+def signed_regions(
+    links: sparse.csr_array, outward: np.ndarray, bridges: sparse.csr_array | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """±1 for each point, consistent within its region, and the number of that region.
 
     Args:
         links: `[N,N]` log-odds that two points should have the same sign.
-        bridges: likewise, but all of them count, however weak.
-        wishes: `[N]`, positive where a point on its own would keep its sign.
+        outward: `[N]` log-odds that a point on its own should keep its sign.
+        bridges: like `links`, but all of them count, however weak.
     """
     links = links.copy()
     links.data = _beyond(links.data, _DOUBT)
-    links = links + bridges
+    links = links if bridges is None else links + bridges
     links = links + links.T
-    sizes, steps = np.ones(len(wishes)), []
-    while (membership := _join(links, _beyond(wishes / sizes, _HUNCH))) is not None:
+    sizes, steps = np.ones(len(outward)), []
+    while (membership := _join(links, _beyond(outward / sizes, _HUNCH))) is not None:
         steps.append(membership)
         links = (membership.T.tocsr() @ links) @ membership
         links.data[links.indices == _rows(links)] = 0
         links.eliminate_zeros()
-        wishes, sizes = membership.T @ wishes, abs(membership).T @ sizes
-    signs = np.where(wishes < 0, -1.0, 1.0)
+        outward, sizes = membership.T @ outward, abs(membership).T @ sizes
+    signs, regions = np.ones(len(outward), np.float32), np.arange(len(outward))
     for membership in reversed(steps):
-        signs = membership @ signs
-    return signs
+        signs, regions = membership @ signs, regions[membership.indices]
+    return signs, regions
 
 
 def _beyond(odds: np.ndarray, least: float) -> np.ndarray:
