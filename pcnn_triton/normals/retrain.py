@@ -1,16 +1,17 @@
 """Make the shipped weights: generate shapes, train on them with `pcnn train normals`, then on harder variants."""
 
 import argparse
-import functools
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pcnn_triton import io
 from pcnn_triton.commands import console, train
+from pcnn_triton.errors import InputError
 from pcnn_triton.normals import variants, weights
-from pcnn_triton.normals.surfaces import CLOSED_KINDS, random_surface
+from pcnn_triton.normals.surfaces import CLOSED_KINDS, SCANNED_KINDS, SIDELESS_KINDS, random_surface
 from pcnn_triton.training.run_folder import RunFolder
 
 SHAPES = 2000
@@ -46,16 +47,30 @@ def write_variants(source: Path, folder: Path) -> None:
 
 def _write(path: Path, points: np.ndarray, normals: np.ndarray) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    io.write(path, io.PointFile(points.astype(np.float64)).with_normals(normals))
+    if not path.exists():  # an interrupted run wrote it
+        io.write(path, io.PointFile(points.astype(np.float64)).with_normals(normals))
 
 
-def retrain(folder: Path, out: Path = weights.PATH, shapes: int = SHAPES, epochs: int = EPOCHS) -> None:
-    learn = functools.partial(train.run, "normals", resume=True, cpu=True, validation=0.01)
+def _learn(shapes: Path, run: Path, **choices: Any) -> None:
+    for choice, kinds in (("open_classes", SIDELESS_KINDS), ("scanned_classes", SCANNED_KINDS)):
+        choices[choice] = tuple(kind for kind in kinds if (shapes / kind).exists())
+    train.run("normals", shapes, run, resume=True, cpu=True, validation=0.01, **choices)
+
+
+def retrain(
+    folder: Path, out: Path | None = None, shapes: int = SHAPES, epochs: int = EPOCHS, overwrite: bool = False
+) -> None:
+    out = out or folder / weights.PATH.name
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists: add --overwrite to replace it")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not out.parent.is_dir():
+        raise InputError(f"cannot write {out}: there is no folder {out.parent}")
     write_shapes(folder / "shapes", shapes)
-    learn(folder / "shapes", folder / "run", epochs=epochs)
+    _learn(folder / "shapes", folder / "run", epochs=epochs)
     write_variants(folder / "shapes", folder / "variants")
     second = {"epochs": round(_SECOND_EPOCHS * epochs), "learning_rate": _SECOND_RATE, "start_from": folder / "run"}
-    learn(folder / "variants", folder / "second-run", **second)  # type: ignore[arg-type]
+    _learn(folder / "variants", folder / "second-run", **second)
     with io.atomic(out) as temporary:
         shutil.copyfile(RunFolder(folder / "second-run").weights, temporary)
     console.note(f"The weights are in {out}.")
@@ -63,8 +78,12 @@ def retrain(folder: Path, out: Path = weights.PATH, shapes: int = SHAPES, epochs
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the shapes and the run; the same folder again continues")
-    parser.add_argument("--out", type=Path, default=weights.PATH, help="by default, replaces the package's weights")
+    parser.add_argument("folder", type=Path, help="for the shapes, runs and weights; the same folder again continues")
+    parser.add_argument("--out", type=Path, help=f"for the weights (default: {weights.PATH.name} in the folder)")
+    parser.add_argument("--overwrite", action="store_true", help="replace the weights if they exist")
     parser.add_argument("--shapes", type=int, default=SHAPES)
     parser.add_argument("--epochs", type=int, default=EPOCHS)
-    retrain(**vars(parser.parse_args()))
+    try:
+        retrain(**vars(parser.parse_args()))
+    except (InputError, OSError) as error:
+        parser.exit(2, f"{error}\n")
