@@ -1,18 +1,20 @@
-"""The shipped normal estimator: what it accepts, how good it is, and its command."""
+"""The shipped normal estimator: what it accepts, and how good it is."""
 
 import functools
+import json
 
 import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from scipy.spatial import ConvexHull, KDTree
+from scipy.spatial import KDTree
 
 from pcnn_triton import estimate_normals, io
+from pcnn_triton.axes import turn_between
+from pcnn_triton.errors import InputError
 from pcnn_triton.normals import estimator, pieces, planes, retrain, signs, solids, surfaces, variants, weights
 from pcnn_triton.training.normals import errors
 from tests.support.compare import shared_data
-from tests.support.folders import pcnn
 
 
 def torus(count, seed=0):
@@ -20,6 +22,17 @@ def torus(count, seed=0):
     ring = np.stack([np.cos(around), np.sin(around), 0 * around], 1)
     normals = ring * np.cos(across)[:, None] + np.outer(np.sin(across), [0, 0, 1])
     return ring + 0.4 * normals, normals
+
+
+def sphere(count):
+    points = np.random.default_rng(0).normal(size=(count, 3))
+    return points / np.linalg.norm(points, axis=1, keepdims=True)
+
+
+def box(count):
+    random = np.random.default_rng(0)
+    normals = np.eye(3)[random.integers(3, size=count)] * random.choice([-1, 1], (count, 1))
+    return np.where(normals, normals, random.uniform(-1, 1, (count, 3))), normals
 
 
 def hills(count):
@@ -107,12 +120,52 @@ def test_a_noisy_plane_or_dome_has_one_side(count, bend):
 
 def test_a_noisy_blade_has_two_sides():
     random = np.random.default_rng(0)
-    sphere, radii = torch.nn.functional.normalize(torch.randn(8000, 3)).numpy(), np.array([1, 0.2, 0.025])
-    assert (cosines(sphere * radii + random.normal(0, 0.01, sphere.shape), sphere / radii) > 0).mean() > 0.8
+    ball, radii = torch.nn.functional.normalize(torch.randn(8000, 3)).numpy(), np.array([1, 0.2, 0.025])
+    assert (cosines(ball * radii + random.normal(0, 0.01, ball.shape), ball / radii) > 0).mean() > 0.8
 
 
 def test_up_leaves_a_closed_shape_facing_out():
     assert cosines(*torus(2000), up="z").min() > 0.9
+
+
+def on_a_floor(shapes, gap, from_above):
+    """Points of a floor and of shapes over it; their normals; and each one's part, which is 0 for the floor."""
+    random = np.random.default_rng(0)
+    floor = random.uniform(0, [1.1 * len(shapes), 1.1, 0], (1100 * len(shapes), 3))
+    parts = []
+    for place, (points, normals) in enumerate(shapes):
+        points = points + np.array([1.1 * place + 0.55, 0.55, gap - points[:, 2].min()])
+        if from_above:
+            points, normals = (rows[normals[:, 2] > -0.25] for rows in (points, normals))
+            floor = floor[KDTree(points[:, :2]).query(floor[:, :2])[0] > 0.03]
+        parts.append((points, normals))
+    parts.insert(0, (floor, np.tile([0, 0, 1], (len(floor), 1))))
+    points, truth = map(np.concatenate, zip(*parts, strict=True))
+    owners = np.repeat(np.arange(len(parts)), [len(part) for part, _ in parts])
+    return points + random.normal(0, 0.001, points.shape), truth, owners
+
+
+@pytest.mark.parametrize(
+    ("gap", "from_above", "up"), [(0, False, "z"), (0.06, False, "-y"), (0, True, "z"), (0.03, False, None)]
+)
+def test_objects_on_a_floor_face_out(gap, from_above, up):
+    around = sphere(800) * [0, 1, 1] / np.hypot(*sphere(800).T[1:])[:, None]
+    pipe = 0.15 * around + np.outer(np.linspace(-0.35, 0.35, 800), [1, 0, 0]), around
+    ring, cube = torus(900), box(900)
+    shapes = [(0.2 * sphere(700), sphere(700)), (0.15 * cube[0], cube[1]), (0.22 * ring[0], ring[1]), pipe]
+    points, truth, owners = on_a_floor(shapes, gap, from_above)
+    turn = turn_between("z", up) if up else solids.rotation(np.random.default_rng(0))
+    is_right = cosines(points @ turn, truth @ turn, up=up) > 0
+    is_clear = (owners == 0) | (points[:, 2] > 0.01)  # what touches the floor is one surface with it
+    assert min(is_right[is_clear & (owners == part)].mean() for part in range(5)) > 0.95
+
+
+def test_up_leaves_a_bowl_and_a_room_hollow():
+    half, (room, outward) = sphere(1000)[sphere(1000)[:, 2] < 0], box(3000)
+    points, truth, _ = on_a_floor([(0.3 * half, -half)], 0.02, from_above=True)
+    assert (cosines(points, truth, up="z") > 0).mean() > 0.98
+    is_seen = outward[:, :2].max(1) < 1
+    assert (cosines(room[is_seen] * [3, 3, 1], -outward[is_seen], up="z") > 0).mean() > 0.98
 
 
 @pytest.mark.parametrize("side", [2, 5, 40])
@@ -201,8 +254,14 @@ def test_retraining_gives_weights_like_the_shipped_ones(tmp_path, monkeypatch):
     from safetensors.torch import load_file
 
     monkeypatch.setattr(retrain, "POINTS", 300)
-    retrain.retrain(tmp_path, tmp_path / "new.safetensors", shapes=8, epochs=1)
-    new, shipped = load_file(tmp_path / "new.safetensors"), load_file(weights.PATH)
+    monkeypatch.setattr(surfaces, "_SHARES", (0.5, 0, 0, 0, 0.5, 0, 0))
+    before = weights.PATH.read_bytes()
+    retrain.retrain(tmp_path, shapes=8, epochs=1)
+    assert weights.PATH.read_bytes() == before
+    assert json.loads((tmp_path / "run" / "config.json").read_text())["open_classes"] == ["landscape"]
+    with pytest.raises(InputError, match="--overwrite"):
+        retrain.retrain(tmp_path, shapes=8, epochs=1)
+    new, shipped = load_file(tmp_path / "weights.safetensors"), load_file(weights.PATH)
     assert {name: value.shape for name, value in new.items()} == {name: value.shape for name, value in shipped.items()}
     assert all(value.isfinite().all() for value in new.values()) and weights.PATH.stat().st_size < 5e6
 
@@ -226,45 +285,3 @@ def test_the_ground_of_a_real_lidar_sweep_has_one_side():
     points = io.read(shared_data("scans/kitti_000001.bin")).points
     is_road = (np.abs(points[:, 2] + 1.7) < 0.2) & (np.hypot(*points.T[:2]) < 15)
     assert abs(estimate_normals(points)[is_road, 2].mean()) > 0.9
-
-
-def test_the_command_keeps_rows_and_columns(tmp_path, capsys):
-    pytest.importorskip("rich")
-    (points, truth), scan, out = hills(1500), tmp_path / "scan.ply", tmp_path / "out.ply"
-    points += [5e5, 4e6, 0]
-    points[::100] = np.nan
-    io.write(scan, io.PointFile(points, {"intensity": np.arange(1500, dtype=np.uint16)}))
-    assert pcnn("normals", scan, out, "--up", "-z", "--picture", tmp_path / "out.png") == 0
-    assert "15 of 1,500 rows" in capsys.readouterr().err and (tmp_path / "out.png").stat().st_size > 5000
-    result = io.read(out)
-    np.testing.assert_array_equal(result.points, points)
-    np.testing.assert_array_equal(result.columns["intensity"], np.arange(1500))
-    assert np.vecdot(result.normals, truth)[result.finite].max() < -0.9
-    assert pcnn("normals", scan, out, "--viewpoint", 5e5, 4e6, 50) == 0
-    assert np.vecdot(io.read(out).normals, truth)[result.finite].min() > 0.9
-
-    before = scan.read_bytes()
-    np.save(tmp_path / "line.npy", np.outer(np.arange(9), [1, 1, 0]))
-    io.write(tmp_path / "other.ply", io.PointFile(points + 1).with_normals(truth))
-    io.write(tmp_path / "bare.ply", points)
-    for source, target, cause in (
-        (scan, scan, "scan.ply"),
-        (tmp_path / "line.npy", tmp_path / "new.ply", "line.npy: the points lie"),
-        (scan, tmp_path / "other.ply", "--overwrite"),
-        (tmp_path / "bare.ply", out, "--overwrite"),
-    ):
-        capsys.readouterr()
-        assert pcnn("normals", source, target) == 2 and cause in capsys.readouterr().err.splitlines()[-1]
-    assert pcnn("normals", out, scan) == 2 and "--overwrite" in capsys.readouterr().err
-    assert scan.read_bytes() == before
-    assert pcnn("normals", out, scan, "--overwrite") == 0 and io.read(scan).normals is not None
-
-
-def test_the_command_looks_at_a_mesh_s_surface_and_not_just_its_corners(tmp_path, capsys):
-    pytest.importorskip("rich")
-    corners = np.concatenate([np.eye(3), -np.eye(3)])
-    io.write(tmp_path / "mesh.ply", io.PointFile(corners, faces=ConvexHull(corners).simplices))
-    assert pcnn("normals", tmp_path / "mesh.ply", tmp_path / "out.npz") == 0
-    result = io.read(tmp_path / "out.npz")
-    assert len(result.faces) == 8 and np.vecdot(result.normals, corners).min() > 0.5
-    assert pcnn("normals", tmp_path / "mesh.ply", tmp_path / "out.xyz") == 0 and "no faces" in capsys.readouterr().err

@@ -1,7 +1,7 @@
 """`pcnn normals`."""
 
-import contextlib
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +9,18 @@ import numpy as np
 from pcnn_triton import io, pictures
 from pcnn_triton.axes import axis_vector
 from pcnn_triton.commands import console
-from pcnn_triton.errors import InputError
+from pcnn_triton.memory import require_memory
 from pcnn_triton.normals.files import file_normals
+from pcnn_triton.normals.frames import choose_frame
+from pcnn_triton.normals.pieces import PIECE
 from pcnn_triton.normals.spoiling import FEWEST_POINTS
 from pcnn_triton.normals.weights import shipped_network
+
+_BYTES_TO_START = 2e8
+_BYTES_IN_NETWORK = 2500
+_BYTES_A_POINT = 350
+_BYTES_WITH_SIGNS = 620
+_BYTES_A_FACE = 550
 
 
 def run(
@@ -20,35 +28,39 @@ def run(
     out: Path,
     viewpoint: tuple[float, float, float] | None = None,
     up: str | None = None,
+    columns: Sequence[str] | None = None,
+    units: str | None = None,
     overwrite: bool = False,
     picture: Path | None = None,
     device: str | None = None,
 ) -> None:
     network = shipped_network(console.choose_device(device))
+    io.check_writable(out, source, overwrite=overwrite)
     if picture:
-        pictures.check_drawable(picture)
-    file = console.read_file(source)
-    io.check_writable(out, file)
-    if not overwrite and not _is_free(out, file):
-        raise InputError(f"{out} exists and may be another scan: add --overwrite to replace it")
+        pictures.check_drawable(picture, overwrite)
+    file = console.read_file(source, columns)
+    count = int(file.finite.sum())
+    has_viewpoints = viewpoint is not None or (up is None and file.viewpoints is not None)
+    require_memory(_memory_needed(file, count, has_viewpoints), f"{source}, with {count:,} points,")
+    io.check_writable(out, file, overwrite=overwrite)  # LAS cannot hold every cloud
+
+    upward = axis_vector(up) if up else None
     with console.progress("Estimating") as update:
-        normals = file_normals(file, network, viewpoint, axis_vector(up) if up else None, lambda done: update(done, 1))
-    finite = file.finite
-    if file.faces is None and finite.sum() < FEWEST_POINTS:
+        normals = file_normals(file, network, viewpoint, upward, lambda done: update(done, 1), units, console.note)
+    if file.faces is None and count < FEWEST_POINTS:
         warnings.warn(f"{source} has fewer than {FEWEST_POINTS} points, so its normals are rough", stacklevel=1)
-    console.write_file(out, file.with_normals(normals))
-    console.note(f"Wrote {out}, with {int(finite.sum()):,} normals.")
+    console.write_file(out, file.with_normals(normals), overwrite)
+    has_normal = np.isfinite(normals[:, 0])
+    console.note(f"Wrote {out}, with {int(has_normal.sum()):,} normals.")
     if picture:
-        panel = pictures.Panel(source.name, file.points[finite], pictures.normal_colours(normals[finite]))
+        points = choose_frame(file.points, units, file.crs, file.units).place(file.points[has_normal])
+        panel = pictures.Panel(source.name, points, pictures.normal_colours(normals[has_normal]))
         pictures.draw_clouds(picture, [panel], up, inches=8)
 
 
-def _is_free(out: Path, file: io.PointFile) -> bool:
-    """Anything but an earlier result for these points may be another scan, as in `pcnn normals *.ply`."""
-    if not out.exists() or not out.stat().st_size:
-        return True
-    with contextlib.suppress(InputError):
-        old = io.read(out)
-        if old.normals is not None and old.columns.keys() <= file.with_normals(file.points).columns.keys():
-            return np.array_equal(old.points, file.points, equal_nan=True)
-    return False
+def _memory_needed(file: io.PointFile, count: int, has_viewpoints: bool) -> float:
+    """Bytes, from measured peaks. The network takes a piece at a time, and settling the signs takes all points."""
+    if file.faces is not None:
+        return _BYTES_A_FACE * len(file.faces)
+    for_network = _BYTES_TO_START + _BYTES_IN_NETWORK * min(count, PIECE)
+    return for_network + count * (_BYTES_A_POINT if has_viewpoints else _BYTES_WITH_SIGNS)

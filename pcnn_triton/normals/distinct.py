@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from pcnn_triton.errors import InputError
 from pcnn_triton.normals.rows import group_rows
 
 _SAMPLE = 256
@@ -19,7 +20,7 @@ def distinct_points(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     first, groups = group_rows(points + 0.0)  # -0 becomes 0
     if len(first) < 3:
-        raise ValueError(f"normals need at least 3 distinct finite points, but there are {len(first)}")
+        raise InputError(f"normals need at least 3 distinct finite points, but there are {len(first)}")
     points = points[first]
     # Hashes put the points in random order, so the first few are a fair sample.
     points -= np.median(points[:_SAMPLE], axis=0)
@@ -45,4 +46,4 @@ def _refuse_line(points: np.ndarray) -> None:
     offsets /= np.abs(offsets).max(1, keepdims=True).clip(1)
     _, middle, largest = np.linalg.eigvalsh(offsets.T @ offsets)
     if middle <= _STRAIGHT**2 * largest:
-        raise ValueError("the points lie on one straight line, so they have no normals")
+        raise InputError("the points lie on one straight line, so they have no normals")

@@ -1,7 +1,7 @@
 """`estimate_normals`: its arguments, and the way from arrays or tensors to the estimator and back."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import torch
@@ -10,6 +10,9 @@ from torch import Tensor
 
 from pcnn_triton import checks
 from pcnn_triton.axes import axis_vector
+
+if TYPE_CHECKING:
+    from pcnn_triton.io import PointFile
 
 Vector = Sequence[float] | np.ndarray | Tensor
 Progress = Callable[[float], object]
@@ -21,46 +24,52 @@ def estimate_normals(
     *,
     viewpoint: Vector | None = None,
     up: str | Vector | None = None,
+    units: str | None = None,
     device: torch.device | str | None = None,
     progress: Progress | None = None,
 ) -> Tensor: ...
 @overload
 def estimate_normals(
-    points: np.ndarray | Sequence[Any],
+    points: "np.ndarray | Sequence[Any] | PointFile",
     *,
     viewpoint: Vector | None = None,
     up: str | Vector | None = None,
+    units: str | None = None,
     device: torch.device | str | None = None,
     progress: Progress | None = None,
 ) -> np.ndarray: ...
 def estimate_normals(
-    points: Tensor | np.ndarray | Sequence[Any],
+    points: "Tensor | np.ndarray | Sequence[Any] | PointFile",
     *,
     viewpoint: Vector | None = None,
     up: str | Vector | None = None,
+    units: str | None = None,
     device: torch.device | str | None = None,
     progress: Progress | None = None,
 ) -> Tensor | np.ndarray:
     """Unit normals that point out of a closed shape, and to one side of an open surface. There is no gradient.
 
     Args:
-        points: `[N,3]`, or `[B,N,3]` for separate clouds, in any units. A row that is not finite gets NaN.
+        points: `[N,3]`, or `[B,N,3]` for separate clouds, in any one unit. A row that is not finite gets NaN.
+            Or a file from `io.read`, whose faces, coordinate system and viewpoints are used.
         viewpoint: where the scanner stood, `[3]` or one for each point. Every normal then faces it.
         up: `"z"`, `"-y"` and so on, or a vector. The ground then faces up, and what stands on it follows.
+        units: of x and y and then of z, where they differ: `"degree,m"` for longitude and latitude, or `"m,ft"`.
         device: where the network runs. By default, on a tensor's own CUDA device, or else on the CPU.
         progress: is called with the fraction that is done.
 
     Returns:
-        An array for an array and a tensor for a tensor, with the points' shape, device and floating-point type.
+        A tensor for a tensor and otherwise an array, with the points' shape, device and floating-point type.
 
     Example:
         >>> sphere = torch.nn.functional.normalize(torch.randn(500, 3))
         >>> bool(((estimate_normals(sphere) * sphere).sum(1) > 0.99).all())
         True
     """
-    from pcnn_triton.normals import estimator, weights  # scipy is slow to import
+    from pcnn_triton.io import PointFile  # these are slow to import
+    from pcnn_triton.normals import files, weights
 
-    coordinates = _real("points", points)
+    coordinates = _real("points", points.points if isinstance(points, PointFile) else points)
     if coordinates.ndim not in (2, 3) or coordinates.shape[-1] != 3:
         raise ValueError(f"points must have shape [N,3] or [B,N,3], but got {list(coordinates.shape)}")
     if viewpoint is not None and up is not None:
@@ -79,9 +88,9 @@ def estimate_normals(
             if progress:
                 progress((done + fraction) / len(clouds))
 
-        rows = (*cloud, np.isfinite(coordinates[cloud]).all(1))
-        seen_from = None if eyes is None else eyes[rows]
-        normals[rows] = estimator.estimate(network, coordinates[rows], seen_from, upward, report)
+        file = points if isinstance(points, PointFile) else PointFile(coordinates[cloud])
+        seen_from = None if eyes is None else eyes[cloud]
+        normals[cloud] = files.file_normals(file, network, seen_from, upward, report, units)
 
     if isinstance(points, Tensor):
         return torch.from_numpy(normals).to(points.device, points.dtype if points.is_floating_point() else None)
