@@ -66,6 +66,19 @@ def test_a_mesh_s_stray_face_is_not_sampled():
     assert 1900 < len(points) < 2000 and points.max() <= 1
 
 
+@pytest.mark.parametrize(
+    ("header", "scales", "origin"),
+    [("lon,lat,height", [1 / 55_800, 1 / 111_412, 1], [10, 60, 0]), ("x (m),y (m),z (ft)", [1, 1, 1 / 0.3048], 0)],
+)
+def test_degrees_and_mixed_units_are_prepared_as_lengths(tmp_path, header, scales, origin):
+    rows = np.r_[20 * CLOUDS[0] * scales + origin, np.zeros((500, 3))]
+    np.savetxt(tmp_path / "a.csv", rows, "%.10f", ",", header=header, comments="")
+    found, expected = (
+        prepare(Shape.of(file), 400, None) for file in (io.read(tmp_path / "a.csv"), io.PointFile(CLOUDS[0]))
+    )
+    np.testing.assert_allclose(found.points, expected.points, atol=1e-3)
+
+
 def fingerprints(clouds):
     return np.stack([Shape.of(io.PointFile(cloud)).fingerprint() for cloud in clouds])
 

@@ -1,5 +1,6 @@
 """From a shape as its file has it to a shape as the networks take it, for training, scoring and predicting alike."""
 
+import dataclasses
 import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.datasets.strays import shape_rows
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
+from pcnn_triton.io.reference_systems import UNSTATED, Units
+from pcnn_triton.normals.frames import choose_frame
 from pcnn_triton.normals.rows import group_rows
 
 LEFT_OUT = "are not finite, are placeholders, or lie far from the shape"
@@ -35,6 +38,7 @@ class Shape:
 
     @staticmethod
     def of(file: PointFile, label: int = 0) -> "Shape":
+        file = _in_one_unit(file)
         # A mesh's vertices may be as uneven as they like, so its strays are looked for in its samples.
         kept = shape_rows(file.points) if file.faces is None else np.flatnonzero(file.finite)
         if not len(kept):
@@ -65,6 +69,20 @@ class Shape:
         is_corner = np.bincount(self.file.faces.ravel(), minlength=len(self.file.points)) > 0
         corners = self.file.points[is_corner & self.file.finite]
         return fingerprint(corners[group_rows(corners + 0.0)[0]])
+
+
+def _in_one_unit(file: PointFile) -> PointFile:
+    """For a file that says that it has degrees, or heights in another unit than x and y."""
+    if file.crs is None and file.units == UNSTATED:
+        return file
+    measured = file.points[file.points.any(1)]  # placeholders must not place the frame
+    try:
+        frame = choose_frame(measured, None, file.crs, file.units)
+    except InputError as error:
+        raise InputError(f"{file.path or 'the cloud'}: {error}") from error
+    points = frame.place(file.points)
+    viewpoints = None if file.viewpoints is None else frame.place(file.viewpoints)
+    return dataclasses.replace(file, points=points, viewpoints=viewpoints, crs=None, units=Units(1.0, 1.0))
 
 
 def _at(column: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:

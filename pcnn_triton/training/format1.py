@@ -66,34 +66,36 @@ def history_of(folder: RunFolder, config: Config, data: Path) -> tuple[History, 
 
 
 def _read(reader: Reader, source: Source, config: Config, numbers: np.ndarray, columns: list[str]) -> list[Shapes]:
+    """Adds each shape's label column to `columns`."""
     random, prepared = np.random.default_rng(zlib.crc32(os.fsencode(source.path.name))), []
     per_point, count = reader.options.per_point, 2 * config.preprocessing.points
     with blaming(source.path):
         for file, label in reader.files(source):
-            points, extra = file.points, file.normals if per_point == "normals" else None
-            if per_point == "parts":
-                columns.append(_part_column(file))
-                extra = file.columns[columns[-1]]
-            if file.faces is not None:
-                surface = file.sample_surface(count, random)
-                points = surface.points
-                extra = (
-                    surface.normals if per_point == "normals" else None if extra is None else extra[surface.vertices]
-                )
-            if per_point and extra is None:
-                raise FormatError(f"has no {per_point}")
+            columns += [_part_column(file)] if per_point == "parts" else []
+            points, extra = _surface(file, per_point, count, random)
             rows, extra = _rows(points, extra, per_point)
             rows = rows[random.choice(len(rows), min(len(rows), count), replace=False)]
-            prepared.append(
-                Shapes(
-                    normalised(points[rows]),
-                    np.array([0, len(rows)]),
-                    numbers[[label]],
-                    fingerprints=Shape.of(file).fingerprint()[None],
-                    **{} if per_point is None or extra is None else {per_point: extra[rows]},
-                )
-            )
+            truth = {per_point: extra[rows]} if per_point and extra is not None else {}
+            ptr, prints = np.array([0, len(rows)]), Shape.of(file).fingerprint()[None]
+            prepared.append(Shapes(normalised(points[rows]), ptr, numbers[[label]], fingerprints=prints, **truth))
     return prepared
+
+
+def _surface(
+    file: PointFile, per_point: str | None, count: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A cloud's points or a mesh's sample, and their parts or normals."""
+    parts = file.columns[_part_column(file)] if per_point == "parts" else None
+    if file.faces is not None:
+        sample = file.sample_surface(count, random)
+        if parts is not None:
+            return sample.points, parts[sample.vertices]
+        return sample.points, sample.normals if per_point else None
+    if per_point != "normals":
+        return file.points, parts
+    if file.normals is None:
+        raise FormatError("has no normals")
+    return file.points, file.normals
 
 
 def _rows(points: np.ndarray, extra: np.ndarray | None, per_point: str | None) -> tuple[np.ndarray, np.ndarray | None]:
