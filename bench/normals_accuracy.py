@@ -74,7 +74,10 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="an .npz file of points and normals, or a folder of closed meshes")
     parser.add_argument("--picture", type=Path, help="of the first setting, with inward normals in red")
     parser.add_argument("--drawn", type=int, nargs="+", default=[0], help="the shapes in the picture, from 0")
+    parser.add_argument("--overwrite", action="store_true", help="replace the picture if it exists")
     options = parser.parse_args()
+    if options.picture:
+        pictures.check_drawable(options.picture, options.overwrite)
     data = load(options.data, max_points=16384, per_point="normals").train
     shapes = list(zip(np.split(data.points, data.ptr[1:-1]), np.split(data.normals, data.ptr[1:-1]), strict=True))
     rows, cases, found = zip(*(compare(shapes, *setting) for setting in SETTINGS), strict=True)

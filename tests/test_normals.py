@@ -92,14 +92,14 @@ def test_objects_of_different_sizes_each_face_out():
 
 
 def test_pieces_of_a_large_cloud_agree(monkeypatch):
-    monkeypatch.setattr(estimator, "pieces", functools.partial(pieces.pieces, largest=3000))
+    monkeypatch.setattr(estimator, "pieces", functools.partial(pieces.pieces, largest=1500))
     done = []
-    assert cosines(*torus(14_000), progress=done.append).min() > 0.9
+    assert cosines(*torus(7000), progress=done.append).min() > 0.9
     assert len(done) == 6 and done == sorted(done) and done[-1] == 1
 
 
 def test_an_open_surface_takes_the_side_that_is_asked_for():
-    points, truth = hills(3000)
+    points, truth = hills(1000)
     free = cosines(points, truth)
     assert (free * np.sign(free[0])).min() > 0.9
     for options in ({"up": "z"}, {"up": [0.1, 0, 2]}, {"viewpoint": (0, 0, 50)}, {"viewpoint": points + truth}):

@@ -42,7 +42,7 @@ def run(
     count = int(file.finite.sum())
     has_viewpoints = viewpoint is not None or (up is None and file.viewpoints is not None)
     require_memory(_memory_needed(file, count, has_viewpoints), f"{source}, with {count:,} points,")
-    io.check_writable(out, file, overwrite=overwrite)  # LAS cannot hold every cloud
+    io.check_writable(out, file, overwrite=overwrite)  # now with the points, since LAS cannot hold every cloud
 
     upward = axis_vector(up) if up else None
     with console.progress("Estimating") as update:

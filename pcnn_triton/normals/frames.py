@@ -122,7 +122,7 @@ def _scaled_frame(sample: np.ndarray, system: Any, across: float | None, upward:
     if across is None or upward is None:
         return Frame()
     x, y = _true_scales(system, np.median(sample[:, :2], axis=0))
-    description = f"x and y in {_name(across)}, and z in {_name(upward)}"
+    description = ("x, y" if across == upward else f"x and y in {_name(across)},") + f" and z in {_name(upward)}"
     if (x, y) != (1, 1):
         description += f"; the projection's lengths are multiplied by {x:.3f} and {y:.3f}"
     return Frame((x * across / upward, y * across / upward, 1.0), description)
