@@ -99,7 +99,7 @@ def test_pieces_of_a_large_cloud_agree(monkeypatch):
 
 
 def test_an_open_surface_takes_the_side_that_is_asked_for():
-    points, truth = hills(1000)
+    points, truth = hills(1000)  # so sparse that the network takes the hills for outsides
     free = cosines(points, truth)
     assert (free * np.sign(free[0])).min() > 0.9
     for options in ({"up": "z"}, {"up": [0.1, 0, 2]}, {"viewpoint": (0, 0, 50)}, {"viewpoint": points + truth}):

@@ -26,11 +26,11 @@ def estimate(
 ) -> np.ndarray:
     """`[N,3]` float32 normals for `[N,3]` finite float64 points."""
     distinct, places = distinct_points(points)
-    normals, outward, links = _predict(network, distinct, report)
+    normals, outward, links, is_layered = _predict(network, distinct, report)
     if viewpoints is not None:
         normals = facing(normals[places], points, viewpoints)
     else:
-        normals *= choose_signs(distinct, normals, outward, links, up)[:, None]
+        normals *= choose_signs(distinct, normals, outward, links, is_layered, up)[:, None]
         normals = normals[places]
     report(1.0)
     return normals
@@ -42,8 +42,8 @@ def facing(normals: np.ndarray, points: np.ndarray, viewpoints: np.ndarray) -> n
 
 def _predict(
     network: PyramidNetwork, points: np.ndarray, report: Callable[[float], None]
-) -> tuple[np.ndarray, np.ndarray, sparse.csr_array]:
-    """Normals with either sign, the log-odds that each points out, and those that two point to the same side."""
+) -> tuple[np.ndarray, np.ndarray, sparse.csr_array, np.ndarray]:
+    """Normals with either sign; the log-odds that each points out, and that two share a side; `sheets.is_layered`."""
     count, done, device = len(points), 0, next(network.parameters()).device
     normals, outward = np.empty((count, 3), np.float32), np.empty(count, np.float32)
     neighbours, odds = np.empty((count, LINKS), np.int32), np.empty((count, LINKS), np.float32)
@@ -60,9 +60,10 @@ def _predict(
         neighbours[inside] = seen[nearest]
         done += size
         report(_NETWORK_SHARE * done / count)
-    is_open = sheets.is_open(outward)
+    is_open, is_layered = sheets.is_open(outward), sheets.is_layered(odds)
     for own, nearest in zip(odds.T, neighbours.T, strict=True):
         cosines = np.vecdot(normals, normals[nearest])
         own[:] = np.sign(cosines) * (sheets.one_sided(own, cosines) if is_open else own)
     starts = np.arange(0, odds.size + 1, LINKS, dtype=np.int32 if odds.size < 2**29 else np.int64)
-    return normals, outward, sparse.csr_array((odds.ravel(), neighbours.ravel(), starts), shape=(count, count))
+    links = sparse.csr_array((odds.ravel(), neighbours.ravel(), starts), shape=(count, count))
+    return normals, outward, links, is_layered

@@ -9,6 +9,8 @@ _PER_DOUBLING = 0.08
 _SMOOTH = 3.0  # log-odds
 _WINDOW = 1024  # points in spatial order
 _MIXED = 0.06
+_AGREED = 1.0  # log-odds
+_DOUBTED = 0.02  # of the links
 
 
 def is_open(outward: np.ndarray) -> bool:
@@ -20,6 +22,14 @@ def is_open(outward: np.ndarray) -> bool:
 def one_sided(odds: np.ndarray, cosines: np.ndarray) -> np.ndarray:
     """The log-odds that neighbours' true normals agree, raised where they are parallel."""
     return np.maximum(odds, _SMOOTH * np.square(cosines))
+
+
+def is_layered(odds: np.ndarray) -> np.ndarray:
+    """Where some neighbours may be on another face, from the `[N,K]` log-odds that their true normals agree.
+
+    Elsewhere there is one sheet, even if the network takes its hills for outsides and its valleys for insides.
+    """
+    return uniform_filter1d((odds < _AGREED).mean(1), _WINDOW) > _DOUBTED
 
 
 def is_two_faced(outward: np.ndarray) -> np.ndarray:

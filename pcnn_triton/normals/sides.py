@@ -12,7 +12,12 @@ _CLOSED = 0.1  # the length of the mean normal
 
 
 def choose_signs(
-    points: np.ndarray, normals: np.ndarray, outward: np.ndarray, links: sparse.csr_array, up: np.ndarray | None
+    points: np.ndarray,
+    normals: np.ndarray,
+    outward: np.ndarray,
+    links: sparse.csr_array,
+    is_layered: np.ndarray,
+    up: np.ndarray | None,
 ) -> np.ndarray:
     """±1 for each normal, from the log-odds that it points out and those that two point to the same side."""
     bridges = find_bridges(points, normals, outward)
@@ -33,7 +38,7 @@ def choose_signs(
         return np.where(objects != 0, objects, signs)
     if sheets.is_open(outward):
         return signs
-    return np.where(sheets.is_two_faced(outward * signs), np.copysign(1, outward), signs)
+    return np.where(is_layered & sheets.is_two_faced(outward * signs), np.copysign(1, outward), signs)
 
 
 def _upward_signs(
