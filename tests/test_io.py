@@ -457,3 +457,13 @@ def test_extras_are_imported_only_when_needed():
         require("a_library_that_is_missing.part")
     modules = run_python("-c", "import sys, pcnn_triton.io, pcnn_triton.datasets; print(*sys.modules)").stdout.split()
     assert not {"h5py", "laspy", "pandas", "pyarrow", "pye57", "pypcd4", "scipy", "trimesh"} & set(modules)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_text_is_read_in_the_formats_that_may_be_binary(saved, encoding):
+    texts = {"a.ply": MESHES["a.ply"], "a.pcd": PCD.format(5, "ascii") + VERTEX_LINES}
+    for name, text in (texts | {"a.stl": f"solid\n{FACET}endsolid\n"}).items():
+        points = io.read(saved(name, ("\ufeff" + text).encode(encoding))).points
+        assert np.array_equal(points, CORNERS[:3] if name == "a.stl" else CORNERS)
+    binary = "\ufeffpart".encode(encoding).ljust(80) + struct.pack("<I12fH", 1, 0, 0, 1, *CORNERS[:3].flat, 0)
+    assert np.array_equal(io.read(saved("binary.stl", binary)).points, CORNERS[:3])

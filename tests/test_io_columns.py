@@ -191,3 +191,28 @@ def test_glb_meshes_stand_where_their_nodes_put_them(tmp_path):
     assert trimesh.Trimesh(file.points, file.faces).volume == pytest.approx(3)  # so both face outward
     assert (np.sign(file.normals) == np.sign(file.points - 9 * (file.points > 5))).all()
     assert np.array_equal(file.colours, np.tile(BYTES[:8, :3], (2, 1)))
+
+
+def test_clocks_and_scattered_ids_are_not_taken_for_x(tmp_path):
+    rng, rows = np.random.default_rng(0), np.arange(60)
+    local = rng.random((60, 3)) * 20
+    for table in (
+        np.c_[1.7e9 + rows // 4 / 10, local],
+        np.c_[rows / 10, local[:, :2], local[:, 2].round()],
+        np.c_[rng.permutation(5000)[:60], (local + np.array([612e3, 5234e3, 400])).round()],
+    ):
+        np.save(tmp_path / "a.npy", table)
+        with pytest.raises(InputError, match="--columns"):
+            io.read(tmp_path / "a.npy")
+    geocentric = local + np.array([4075e3, 931e3, 4801e3])
+    np.save(tmp_path / "a.npy", np.c_[geocentric, rows % 3])
+    assert np.array_equal(io.read(tmp_path / "a.npy").points, geocentric)
+
+
+def test_sweeps_of_five_values_are_never_taken_for_four(tmp_path):
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        table = np.c_[rng.normal(size=(1200, 3)) * [10, 10, 1], rng.random((1200, 2))].astype("<f4")
+        table.tofile(tmp_path / "five.bin")
+        with pytest.raises(InputError, match="--columns"):
+            io.read(tmp_path / "five.bin")

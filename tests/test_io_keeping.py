@@ -345,3 +345,12 @@ def test_rows_that_were_picked_after_reading_stay_together(tmp_path, suffix, row
     io.write(tmp_path / f"b{suffix}", dataclasses.replace(file, points=file.points[rows], columns=columns))
     after = io.read(tmp_path / f"b{suffix}")
     assert after.columns["part"].tolist() == after.points.argmax(1).tolist() == rows
+
+
+def test_rounding_to_the_steps_of_las_is_named(tmp_path):
+    points = np.random.default_rng(0).random((50, 3)) * 100
+    with pytest.warns(UserWarning, match="digits beyond steps of 1e-07"):
+        io.write(tmp_path / "full.las", points)
+    assert abs(io.read(tmp_path / "full.las").points - points).max() < 5.1e-8
+    with warnings.catch_warnings(action="error"):
+        io.write(tmp_path / "measured.las", points.round(4))

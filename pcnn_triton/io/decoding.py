@@ -1,5 +1,6 @@
 """Bytes to text."""
 
+import codecs
 from typing import NamedTuple
 
 from pcnn_triton.errors import require
@@ -11,6 +12,12 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 class Decoded(NamedTuple):
     text: str
     encoding: str
+
+
+def as_utf8(data: bytes) -> bytes:
+    """For formats that may be binary, and so are known for wide text only by its byte-order mark."""
+    marks = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+    return decode(data).text.encode() if data.startswith(marks) else data
 
 
 def decode(data: bytes) -> Decoded:

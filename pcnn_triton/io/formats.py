@@ -34,7 +34,7 @@ _READERS: dict[str, Callable[[Path], PointFile]] = {  # of formats that fix wher
     ".stl": stl.read,
     ".glb": glb.read,
 }
-_WRITERS: dict[str, Callable[[Path, PointFile], None]] = {
+_WRITERS: dict[str, Callable[[Path, PointFile], list[str] | None]] = {
     ".ply": ply_writing.write,
     ".pcd": pcd.write,
     **dict.fromkeys((".las", ".laz"), las.write),
@@ -122,7 +122,7 @@ def write(path: str | os.PathLike[str], file: PointFile | ArrayLike, *, overwrit
         if file.original and file.original.rows != len(file.points):
             file = dataclasses.replace(file, original=None)
         with atomic(path) as temporary:
-            _WRITERS[path.suffix.lower()](temporary, file)
+            lost += _WRITERS[path.suffix.lower()](temporary, file) or []
             check_writable(path, overwrite=overwrite)  # another process may have written it meanwhile
     if lost:
         warnings.warn(f"{path} leaves out the {', '.join(lost)}", stacklevel=2)

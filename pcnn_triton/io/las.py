@@ -78,7 +78,8 @@ def _check_header(path: Path, size: int) -> int:
     return int(first_point)
 
 
-def write(path: Path, file: PointFile) -> None:
+def write(path: Path, file: PointFile) -> list[str]:
+    """Returns what its steps leave out, in words."""
     laspy, is_compressed = require("laspy"), path.suffix.lower() == ".laz"
     if is_compressed:
         require("lazrs")
@@ -107,6 +108,8 @@ def write(path: Path, file: PointFile) -> None:
         writer.write_points(records)
     if header.evlrs:
         _append_records(path, header)
+    rounded = [axis.scale for axis in axes if axis.is_rounded]
+    return [f"coordinates' digits beyond steps of {max(rounded):g}"] if rounded else []
 
 
 def _append_records(path: Path, header: Any) -> None:

@@ -1,4 +1,4 @@
-"""LAS stores coordinates as 32-bit steps from an offset. This chooses steps on which no point moves."""
+"""LAS stores coordinates as 32-bit steps from an offset. This chooses steps on which no point moves, if any."""
 
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ class Axis(NamedTuple):
     scale: float
     offset: float
     steps: np.ndarray
+    is_rounded: bool = False
 
 
 def grid(points: np.ndarray, header: Any = None) -> list[Axis]:
@@ -56,7 +57,7 @@ def _new_axis(points: np.ndarray, index: int, values: np.ndarray) -> Axis:
     scale, middle = 10.0**-places, low / 2 + high / 2
     has_room = (high - low + 2) / scale < _MOST_STEPS
     offset = round(middle, min(places, 0) if has_room else places)
-    return Axis(scale, offset, np.rint((values - offset) / scale))
+    return Axis(scale, offset, np.rint((values - offset) / scale), own is None or own > finest)
 
 
 def _size(points: np.ndarray, index: int) -> float:

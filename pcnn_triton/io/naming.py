@@ -1,14 +1,16 @@
 """Names for the columns of a file that has none: from the user, or from the values where those leave no doubt."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pcnn_triton.io.columns import COLOURS, NORMALS, axes, picked, unused
-from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.failures import FormatError, doubt
 
 OPTION = "--columns (columns= in Python)"
 _SAMPLE = 4096  # rows
+_FAR, _EPOCH = 1e5, 1e8  # the least that a map's eastings are, and times counted from an epoch
 
 
 def numbered(width: int) -> list[str]:
@@ -79,6 +81,12 @@ def _sample(column: np.ndarray) -> np.ndarray:
     return column[:: len(column) // _SAMPLE + 1]
 
 
+def _is_map_place_later(first: float, second: float, third: float) -> bool:
+    """The third column is as large as a northing, which a height is only from the Earth's centre."""
+    is_geocentric = 6.3e6 < math.hypot(first, second, third) < 6.5e6 and first > _FAR
+    return min(second, third) > _FAR and third > second / 30 and not is_geocentric
+
+
 def _refuse_false_point(table: list[np.ndarray]) -> None:
     """Tables often start with an id, a label, a pixel or a time, and then the point comes later."""
     table = [column for column in table if column.dtype.kind in "iuf"]
@@ -93,8 +101,8 @@ def _refuse_false_point(table: list[np.ndarray]) -> None:
         is_point_later = not any(is_whole[1:3]) or is_whole.count(False) >= 3
         is_in_doubt = is_point_later or (len(steps) > 3 and (is_sorted or is_dense))
     else:
-        is_in_doubt = len(steps) > 8 and (steps >= 0).all() and (steps > 0).mean() > 0.5 and not any(is_whole[1:4])
-    if is_in_doubt:
-        raise FormatError(
-            f"its first column may be an id or a time, not x; name the columns, as id,x,y,z, with {OPTION}"
-        )
+        is_rising = (steps > 0).mean() > 0.5 and not any(is_whole[1:4])
+        is_clock = samples[0][0] > _EPOCH or 0 < steps.max(initial=0) < 1.001 * steps.min(initial=np.inf)
+        is_in_doubt = len(steps) > 8 and (steps >= 0).all() and (is_rising or is_clock)
+    if is_in_doubt or _is_map_place_later(*(abs(np.median(sample)) for sample in samples[:3])):
+        doubt(f"its first column may be an id or a time, not x; name the columns, as id,x,y,z, with {OPTION}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from pcnn_triton.io.columns import COLOURS, NORMALS, stack_points
 from pcnn_triton.io.failures import FormatError
-from pcnn_triton.io.original import Original
+from pcnn_triton.io.original import Original, recut
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.rows import Rows, read_rows, without_comments, word_starts
 from pcnn_triton.io.surface import triangulate, uncut, unfolded
@@ -63,8 +63,9 @@ def read(path: Path) -> PointFile:
     elif lines.starting_with(b"vn").any():
         unshared += ("normals of corners",)
     unshared += tuple(what for keyword, what in _UNSHARED.items() if lines.starting_with(keyword).any())
-    original = Original(rows=vertices.shape[1], unshared=unshared)
-    return PointFile(points, columns, unfolded(points, fans, sizes), original=original)
+    faces = unfolded(points, fans, sizes)
+    original = Original(rows=vertices.shape[1], unshared=unshared, recut=recut(fans, faces))
+    return PointFile(points, columns, faces, original=original)
 
 
 def _faces(lines: _Lines, vertices_before: np.ndarray) -> tuple[np.ndarray, np.ndarray, bool]:

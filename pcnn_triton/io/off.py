@@ -7,7 +7,7 @@ import numpy as np
 
 from pcnn_triton.io.columns import COLOURS, NORMALS, cast_if_exact, stack_points
 from pcnn_triton.io.failures import FormatError
-from pcnn_triton.io.original import Original
+from pcnn_triton.io.original import Original, recut
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.rows import read_rows, without_comments
 from pcnn_triton.io.surface import triangulate, uncut, unfolded
@@ -31,10 +31,11 @@ def read(path: Path) -> PointFile:
     rows.check_end(vertex_count + face_count)
     sizes = polygons.lists(polygons.ptr[:-1], "face")
     points = stack_points(list(vertices[:3]))
-    faces = unfolded(points, triangulate(rows.values, polygons.ptr[:-1] + 1, sizes), sizes)
+    fans = triangulate(rows.values, polygons.ptr[:-1] + 1, sizes)
+    faces = unfolded(points, fans, sizes)
     unshared = uncut(sizes) + ("face colours",) * bool((np.diff(polygons.ptr) > sizes + 1).any())
     columns = dict(zip(names + ("alpha",) * bool(header[1]), vertices[3:].copy(), strict=False))
     if header[1] and vertex_count and max(columns[name].max() for name in COLOURS) > 1:
         columns |= {name: cast_if_exact(columns[name], np.uint8) for name in columns if name not in NORMALS}
-    original = Original(rows=vertex_count, unshared=unshared)
+    original = Original(rows=vertex_count, unshared=unshared, recut=recut(fans, faces))
     return PointFile(points, columns, faces, original=original)

@@ -16,6 +16,7 @@ class Original:
     fields: Fields = dataclasses.field(default_factory=dict, repr=False)  # in file order, coordinates included
     axes: tuple[str, ...] = ()  # the columns that became x, y and z
     unshared: tuple[str, ...] = ()  # in words, what no other format takes over
+    recut: tuple[np.ndarray, np.ndarray] | None = dataclasses.field(default=None, repr=False)  # see `recut`
 
     def sorted_into_fields(self, points: np.ndarray, columns: Columns) -> tuple[dict[str, list[np.ndarray]], Columns]:
         """The columns of each field that still has all of them, and the columns that are new."""
@@ -30,6 +31,13 @@ class Original:
 def snapshot(faces: np.ndarray | None) -> np.ndarray | None:
     """Faces that stay as they are if a `PointFile`'s are changed in place. It holds its own as int64."""
     return faces.copy() if faces is not None and faces.dtype == np.int64 else faces
+
+
+def recut(fans: np.ndarray | None, faces: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
+    """Both, if a concave polygon made them differ. Runs in format 1 sample the fans."""
+    if fans is None or faces is None or fans is faces or np.array_equal(fans, faces):
+        return None
+    return fans.astype(np.int64), faces.copy()
 
 
 def are_same(columns: Iterable[np.ndarray], others: Iterable[np.ndarray]) -> bool:

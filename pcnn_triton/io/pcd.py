@@ -27,6 +27,7 @@ from pcnn_triton.io.columns import (
     split_points,
     without,
 )
+from pcnn_triton.io.decoding import as_utf8
 from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.original import Original
 from pcnn_triton.io.point_file import PointFile
@@ -47,7 +48,7 @@ class PcdOriginal(Original):
 
 
 def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
-    data = path.read_bytes()
+    data = as_utf8(path.read_bytes())
     header, offset = _header(data)
     layout = zip(header.fields, header.type, header.size, header.count, strict=True)
     dtype = np.dtype([(name, f"<{kind.lower()}{size}", (count,) * (count > 1)) for name, kind, size, count in layout])

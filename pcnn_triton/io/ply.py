@@ -10,8 +10,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pcnn_triton.io.columns import Columns, cast_if_exact, split_points
+from pcnn_triton.io.decoding import as_utf8
 from pcnn_triton.io.failures import FormatError
-from pcnn_triton.io.original import Original, snapshot
+from pcnn_triton.io.original import Original, recut, snapshot
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.records import read_records
 from pcnn_triton.io.reference_systems import system_of_names
@@ -72,7 +73,7 @@ class PlyOriginal(Original):
 
 
 def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
-    data = path.read_bytes()
+    data = as_utf8(path.read_bytes())
     order, comments, elements, start = _header(data)
     filled = [element for element in elements if element.rows and element.properties]
     contents, spans = {}, {}
@@ -107,6 +108,7 @@ def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
         fields={name: (name,) for name in vertices.scalars},
         axes=axis_names,
         unshared=("comments",) * bool(comments) + uncut(faces.sizes) + _unshared(filled),
+        recut=recut(faces.triangles, triangles),
         order=order,
         comments=comments,
         elements=elements,
@@ -134,7 +136,7 @@ def _unshared(elements: list[Element]) -> tuple[str, ...]:
 
 def _header(data: bytes) -> tuple[ByteOrder, list[bytes], list[Element], int]:
     if not (magic := re.match(rb"(\xef\xbb\xbf)?\s*(ply|PLY)\s", data)):
-        raise FormatError("is not a PLY file: it does not start with 'ply' in ASCII")
+        raise FormatError("is not a PLY file: it does not start with 'ply'")
     if not (end := re.search(rb"[\r\n]\s*end_header[ \t]*(\r\n|\n|\r|\Z)", data)):
         raise FormatError("is truncated: its header has no end_header line")
     order, comments = None, []

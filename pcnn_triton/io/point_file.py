@@ -103,6 +103,14 @@ class PointFile:
         return InputError(f"{self.path}: {message}" if self.path else message)
 
 
+def with_fans(file: PointFile) -> PointFile:
+    """The mesh as runs in format 1 know it, with even its concave polygons cut into fans."""
+    recut = file.original.recut if file.original else None
+    if recut is None or file.faces is None or not np.array_equal(file.faces, recut[1]):
+        return file
+    return dataclasses.replace(file, faces=recut[0])
+
+
 def joined_columns(parts: Sequence[PointFile]) -> Columns:
     """The columns of several clouds, end to end. A cloud that lacks one has NaN in it, or zeros if it is integral."""
     kinds = {name: column.dtype for part in parts for name, column in part.columns.items()}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pcnn_triton.io.decoding import as_utf8
 from pcnn_triton.io.failures import FormatError
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.records import read_records
@@ -15,10 +16,10 @@ _HEADER_SIZE = 84
 
 
 def read(path: Path) -> PointFile:
-    data = path.read_bytes()
+    text = as_utf8(data := path.read_bytes())
     # Binary files may start with "solid" too, but the count in their header has a zero byte.
-    is_text = re.match(rb"(\xef\xbb\xbf)?\s*solid", data, re.IGNORECASE) and b"\0" not in data[80:1024]
-    points = _text(data.lower()) if is_text else _binary(data)
+    is_text = re.match(rb"(\xef\xbb\xbf)?\s*solid", text, re.IGNORECASE) and b"\0" not in text[80:1024]
+    points = _text(text.lower()) if is_text else _binary(data)
     return PointFile(points, faces=np.arange(len(points)).reshape(-1, 3))
 
 

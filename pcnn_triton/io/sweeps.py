@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pcnn_triton.io.columns import stack_points
-from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.failures import FormatError, doubt
 from pcnn_triton.io.naming import OPTION, distinct, name_as_given
 from pcnn_triton.io.point_file import PointFile
 
@@ -19,14 +19,15 @@ def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
     size, values = path.stat().st_size, np.fromfile(path, "<f4")
     names = given or (_KITTI + ("ring",) * path.name.lower().endswith(".pcd.bin"))
     if size % 8 == 0 and _are_halves_of_doubles(values):
-        if not given:
-            raise FormatError(f"seems to hold float64; name its columns, as x,y,z, with {OPTION}")
-        values = values.view("<f8")
+        if given:
+            values = values.view("<f8")
+        else:
+            doubt(f"seems to hold float64; name its columns, as x,y,z, with {OPTION}")
     if size % (values.itemsize * len(names)):
         rows = f"{size:,} bytes are not rows of {len(names)} {values.dtype.name} values"
         raise FormatError(f"is truncated, or has other columns: {rows}; name them with {OPTION}")
     if names is not given and names == _KITTI and not _has_rows_of_four(values):
-        raise FormatError(f"may not have KITTI's four values a row; name its columns, as x,y,z, with {OPTION}")
+        doubt(f"may not have KITTI's four values a row; name its columns, as x,y,z, with {OPTION}")
     if len(names) == 3 and values.itemsize == 4 and len(values) % 4 == 0 and _has_rows_of_four(values):
         raise FormatError("seems to have four values a row; --columns must name them all, as x,y,z,intensity")
     names, found = name_as_given(names, len(names))
@@ -59,7 +60,7 @@ def _has_rows_of_four(values: np.ndarray) -> bool:
     sample = _some(rows)
     if set(periods) - {2} and _distance(sample[:, 1], sample[:, 3]) < 2 / np.sqrt(len(sample)):
         return False
-    for period in periods[:2]:  # rows of 8 or 12: the same column holds different quantities in turn
+    for period in periods:  # and the same column holds different quantities in turn
         turns = _some(rows.reshape(-1, period, 4))
         distance = max(_distance(turns[:, 0, column], turns[:, 1, column]) for column in (0, 1, 3))
         if distance > 0.25 + 2 / np.sqrt(len(turns)):

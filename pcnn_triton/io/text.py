@@ -12,7 +12,7 @@ from pcnn_triton.io import arrow
 from pcnn_triton.io.columns import picked, stack_points
 from pcnn_triton.io.decoding import decode
 from pcnn_triton.io.dialect import COMMENT, Dialect, cells, detect, head
-from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.failures import FormatError, doubt
 from pcnn_triton.io.naming import OPTION, distinct, name_as_given, name_by_content
 from pcnn_triton.io.original import Original
 from pcnn_triton.io.point_file import PointFile
@@ -112,7 +112,7 @@ def _refuse_names_like_comments(table: Tidy, width: int) -> None:
     """Where rows start with a name, one called #7 would be skipped."""
     for line in (note.decode() for _, note in table.notes):
         if len(cells(line, table.delimiter)) == width and len(re.findall(r"\d[\d.]*", line)) >= 3:
-            raise FormatError(f"{line[:60]!r} may be a row or a comment; quote its first cell, or remove it")
+            doubt(f"{line[:60]!r} may be a row or a comment; quote its first cell, or remove it")
 
 
 def _refuse_totals(table: Tidy, coordinates: list[np.ndarray]) -> None:
@@ -124,7 +124,7 @@ def _refuse_totals(table: Tidy, coordinates: list[np.ndarray]) -> None:
         abs(axis[:-1].sum() - axis[-1]) < 1e-6 * abs(axis[-1]) for axis in coordinates
     )
     if is_named or is_sum:
-        raise FormatError(f"its last row seems to be a total, not a point; remove it: {last[:60]!r}")
+        doubt(f"its last row seems to be a total, not a point; remove it: {last[:60]!r}")
 
 
 def _has_remarks(above: list[str], dialect: Dialect, table: Tidy) -> bool:
