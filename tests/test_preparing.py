@@ -111,7 +111,7 @@ def write(folder, suffix, *tables):
         if isinstance(columns, list):
             np.savetxt(folder / f"{index}{suffix}", np.c_[CLOUDS[index], *columns], "%g")
         else:
-            io.write(folder / f"{index}{suffix}", io.PointFile(CLOUDS[index], columns))
+            io.write(folder / f"{index}{suffix}", io.PointFile(CLOUDS[index].round(4), columns))
     return folder
 
 
@@ -164,3 +164,10 @@ def test_stacked_files_choose_their_label_likewise(tmp_path):
     with pytest.raises(InputError, match="any of the columns label, seg"):
         datasets.load(tmp_path / "a.npz", per_point="parts")
     assert set(datasets.load(tmp_path / "a.npz", per_point="parts", label="label").train.parts) == {1, 2}
+
+
+@pytest.mark.parametrize("name", ["laser_id", "confidence", "scan"])
+def test_a_sensor_s_few_values_are_no_labels(tmp_path, name):
+    io.write(tmp_path / "a.ply", io.PointFile(CLOUDS[0], {name: np.arange(len(CLOUDS[0])) % 3}))
+    with pytest.raises(InputError, match="has no parts"):
+        datasets.load(tmp_path, per_point="parts")

@@ -15,6 +15,7 @@ _LABEL_NAME = re.compile(r"(part|seg|segment)s?(id)?|.*(label|class|semantic).*"
 # What scanners measure, the standard fields of LAS, and our own answers.
 _MEASUREMENT = re.compile(
     r".*(intensity|reflect|amplitude|time|return|scanangle|wavepacket|flags?$).*|i|a|alpha|nir|ring|range|deviation"
+    r"|.*(laser|beam|confidence|quality).*|channel|line|tag|ambient|scan"
     r"|edgeofflightline|synthetic|keypoint|withheld|overlap|scannerchannel|pointsourceid|predictedpart"
 )
 # A column of any other name must have few values, each many times, unlike ids, intensities and colours.
