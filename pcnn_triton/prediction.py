@@ -51,13 +51,14 @@ class Predictor:
         category: str | None = None,
         points: int | None = None,
         votes: int = 1,
+        units: str | None = None,
     ) -> Prediction:
         """See `predict`."""
         points = max(self.config.preprocessing.points, FEWEST_POINTS) if points is None else points
         checks.whole_number("points", points, FEWEST_POINTS)
         checks.whole_number("votes", votes)
         self.check(up, category)
-        shape = Shape.of(_read(source), self._label(category))
+        shape = Shape.of(_read(source), self._label(category), units)
         name, question = shape.file.path or "the cloud", self.task.ask(shape, points, up)
         if len(question.sample.points) < FEWEST_POINTS or not question.batch.points.any():
             raise InputError(f"{name} needs at least {FEWEST_POINTS} finite points, not all equal")
@@ -108,6 +109,7 @@ def predict(
     category: str | None = None,
     points: int | None = None,
     votes: int = 1,
+    units: str | None = None,
 ) -> Prediction:
     """A run's answer for one shape, in any units and position. For many shapes, keep a `Predictor`.
 
@@ -118,8 +120,9 @@ def predict(
         category: the shape's class, for a segmenter that was trained on several.
         points: how many the network takes at a time; by default, as many as in training.
         votes: averages over this many slightly stretched copies.
+        units: of x and y and then of z, such as `"degree,m"`, where they differ and the file does not say so.
     """
-    return Predictor(run)(source, up=up, category=category, points=points, votes=votes)
+    return Predictor(run)(source, up=up, category=category, points=points, votes=votes, units=units)
 
 
 def _read(source: Source) -> io.PointFile:

@@ -18,6 +18,11 @@ def add_columns(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--columns", type=names, metavar="NAMES", help=about)
 
 
+def add_units(parser: argparse.ArgumentParser) -> None:
+    about = "such as degree,m or m,ft, where the file does not say or is wrong"
+    parser.add_argument("--units", metavar="XY,Z", help=about)
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", dest="as_json", action="store_true", help="print one JSON object")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from pcnn_triton_cli.normals import normals
-from pcnn_triton_cli.options import AXES, add_columns, add_device, add_json, add_picture, names, number
+from pcnn_triton_cli.options import AXES, add_columns, add_device, add_json, add_picture, add_units, names, number
 
 TURNS = ("none", "mirror", "quarter", "up", "any")
 _MAX_POINTS = 1_000_000
@@ -61,6 +61,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--up", type=str.lower, choices=AXES[:3], help="the shapes' vertical axis")
     _add_label(parser)
     add_columns(parser)
+    add_units(parser)
     add("--seed", type=number(int, 0, 2**32), help="default: 0")
     add("--cpu", action="store_true", help="do not use a GPU")
     add("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="auto takes the faster")
@@ -88,6 +89,7 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     add("--up", type=str.lower, choices=AXES, help="the shapes' vertical axis, if it is not the training data's")
     _add_label(parser)
     add_columns(parser)
+    add_units(parser)
     _add_sampling(parser, "thin each shape to this many")
     add("--noise", type=number(float, 0, 1), default=0.0, metavar="SD", help="add Gaussian noise, in radii")
     add("--uneven", type=number(float, 1, 1e6), default=1.0, metavar="RATIO", help="favour one end of each shape")
@@ -108,6 +110,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--category", metavar="NAME", help="the shapes' class, for a segmenter that knows several")
     add("--up", type=str.lower, choices=AXES, help="the files' vertical axis, if it is not the training data's")
     add_columns(parser)
+    add_units(parser)
     _add_sampling(parser, "how many the network takes at a time (default: as in training)")
     add_picture(parser, "draw the first 16 files with their answers")
     add_json(parser)

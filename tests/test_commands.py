@@ -275,6 +275,34 @@ def test_a_normal_estimator_turns_its_answers_back(tmp_path_factory, answer, pre
     if preset == "pyramid":  # the lower half of a ball faces down, and so does the ground if -z is up
         assert found[("--up", "-z")] > 0.7
 
+    # Likewise on a mesh, whose faces must not answer in the network's place.
+    corners = np.r_[np.eye(3), -np.eye(3)]
+    faces = np.array([[x, y, z] for x in (0, 3) for y in (1, 4) for z in (2, 5)])
+    (meshes := data.parent / "meshes").mkdir()
+    io.write(meshes / "a.ply", io.PointFile(corners, faces=faces))
+    expected = errors(np.vecdot(pcnn_triton.predict(run, meshes / "a.ply").normals, corners))
+    scores = answer("eval", run, meshes)
+    assert (scores["oriented_error"], scores["angle_error"]) == pytest.approx(expected, abs=1e-3) and expected[1] > 0.1
+
+
+def test_every_command_takes_the_units_that_it_asks_for(tmp_path, console):
+    (data := tmp_path / "data").mkdir()
+    for seed in range(4):
+        file = ball(np.random.default_rng(seed), 64)
+        degrees = file.points / [55_800, 111_412, 1] + [11, 60, 0]
+        io.write(data / f"{seed}.ply", io.PointFile(degrees, file.columns))
+    run, units = tmp_path / "run", ("--units", "degree,m")
+    train = "train", "segment", data, "--out", run, "--epochs", 1, "--batch-size", 2
+    assert "--units degree,m" in console.refusal(*train)
+    console(*train, *units)
+    console(*train, "--resume")
+    assert console.json("eval", run, data)["shapes"] == 1
+    assert "--units degree,m" in console.refusal("predict", run, data / "3.ply")
+    console("predict", run, data / "3.ply", *units, "--out", tmp_path / "out.ply")
+    result = io.read(tmp_path / "out.ply")
+    assert np.array_equal(result.points, degrees)
+    assert np.array_equal(result.columns["predicted_part"], pcnn_triton.predict(run, file).parts)
+
 
 def test_the_demo_trains_evaluates_and_draws(tmp_path, capsys, refusal, monkeypatch):
     monkeypatch.setattr(pictures, "draw_curves", draw_curves)

@@ -177,6 +177,19 @@ def test_stored_runs_still_predict_keep_their_split_and_resume(stored, task, cap
     assert [row["epoch"] for row in results(stored / task)[1]] == list(range(1, 21))
 
 
+def test_a_format_1_run_reads_its_files_as_it_did(stored, capsys):
+    """They are meshes with concave polygons, and tables and sweeps whose columns or units are now in doubt."""
+    console, run, data = Console(capsys), stored / "meshes", stored / "files"
+    for name, expected in json.loads((stored / "meshes.json").read_text()).items():
+        found = pcnn_triton.Predictor(run, "cpu")(data / "a" / name)
+        assert found.probabilities["a"] == pytest.approx(expected, abs=1e-4)
+    scores = console.json("eval", run, data)
+    assert (scores["split"], scores["shapes"]) == ("validation", 4)
+    (data / "a" / "unread.glb").write_bytes(b"glTF")
+    console("train", "classify", data, "--out", run, "--resume", "--cpu")
+    assert "--columns" in console.refusal("predict", run, data / "a" / "sorted.xyz")
+
+
 def test_a_format_1_run_knows_its_shapes_only_while_its_data_is_there(stored, capsys):
     console, run, grown = Console(capsys), stored / "segment", stored / "grown.npz"
     with np.load(stored / "shapes.npz") as old:

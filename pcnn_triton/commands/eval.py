@@ -15,6 +15,7 @@ from pcnn_triton.datasets.preparing import Shape, prepare
 from pcnn_triton.datasets.published import SHAPENET_PART
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.errors import InputError
+from pcnn_triton.io.failures import trusting
 from pcnn_triton.prediction import Predictor
 from pcnn_triton.training import evaluation, format1, planning
 from pcnn_triton.training.config import Config
@@ -53,6 +54,7 @@ def run(
     up: str | None = None,
     label: str | None = None,
     columns: tuple[str, ...] | None = None,
+    units: str | None = None,
     picture: Path | None = None,
     overwrite: bool = False,
     as_json: bool = False,
@@ -63,11 +65,12 @@ def run(
     predictor.check_up(up)
     if picture:
         pictures.check_drawable(picture, overwrite)
-    history, usual_label = format1.history_of(folder, config, data)
-    if not columns and planning.place(data) == config.source.place:
-        columns = config.source.columns
+    history, usual_label, is_trusted = format1.history_of(folder, config, data)
+    if planning.place(data) == config.source.place:
+        columns, units = columns or config.source.columns, units or config.source.units
     console.note_columns(config, columns)
-    reader = Reader(data, Options(task.per_point, label, columns), usual_label)
+    with trusting(is_trusted):
+        reader = Reader(data, Options(task.per_point, label, columns, units), usual_label)
     console.note_label(reader.options.label)
     selection, published = Selection(reader, config, history, split), reader.listing.published
     up = up or _known_up(reader, config)
@@ -77,7 +80,7 @@ def run(
 
     records: list[Record] = []
     examples, stride = [], 1
-    with console.progress("Evaluating") as update:
+    with console.progress("Evaluating") as update, trusting(is_trusted):
         shapes = _spoiled(task, selection.shapes(update), trial, is_thinned)
         for group in evaluation.groups(task.ask(shape, trial.points, up, seed) for shape in shapes):
             results = evaluation.evaluate(task, predictor.model, group, votes, seed)
@@ -104,12 +107,17 @@ def _known_up(reader: Reader, config: Config) -> str | None:
 
 
 def _spoiled(task: Task, shapes: Iterator[Shape], trial: evaluation.Trial, is_thinned: bool) -> Iterator[Shape]:
-    """A mesh's true normals are those of its faces, so it is always scored at points spread over them."""
+    """A whole mesh is scored at its vertices, where `predict` answers, against the normals that its faces give them."""
     count, largest = max(planning.SPARE_POINTS * task.config.preprocessing.points, trial.points), 0
     for shape in shapes:
-        if is_thinned or (task.per_point == "normals" and shape.file.faces is not None):
+        if is_thinned:
             prepared = prepare(shape, count, task.per_point)
             shape, largest = trial.draw(prepared, 0), max(largest, len(prepared.points))
+        elif task.per_point == "normals" and shape.file.faces is not None:
+            from pcnn_triton.normals.meshes import vertex_normals  # scipy is slow to import
+
+            truth = np.nan_to_num(vertex_normals(shape.file.points, shape.file.faces))
+            shape = dataclasses.replace(shape, normals=truth)
         yield shape
     if trial.uneven > 1 and largest <= trial.points:
         raise InputError(f"--uneven chooses among a shape's points, so --points must be below {largest:,}")

@@ -48,7 +48,7 @@ def run(
                 file = io.read(path, columns=columns)
                 prediction = predictor(file, **options)
                 if target:
-                    console.write_file(target, _with_answers(file, prediction, target), overwrite)
+                    io.write(target, _with_answers(file, prediction, target), overwrite=overwrite)
             except (InputError, OSError) as error:
                 console.note(f"pcnn: {error}")
                 continue
@@ -57,7 +57,7 @@ def run(
             if not as_json:
                 print(f"{path}: {target or _likeliest(prediction, _SHOWN_CLASSES)}", flush=True)
             if picture and len(panels) < _DRAWN_FILES:
-                panels.append(_panel(path, file, prediction))
+                panels.append(_panel(path, Shape.of(file, units=options.get("units")), prediction))
     if as_json:
         print(json.dumps({"predictions": results}))
     if picture and panels:
@@ -106,8 +106,8 @@ def _likeliest(prediction: Prediction, count: int) -> str:
     return ", ".join(f"{name} {probability:.1%}" for name, probability in ranked)
 
 
-def _panel(path: Path, file: io.PointFile, prediction: Prediction) -> pictures.Panel:
-    sample = Shape.of(file).sample(_DRAWN_POINTS)
+def _panel(path: Path, shape: Shape, prediction: Prediction) -> pictures.Panel:
+    sample = shape.sample(_DRAWN_POINTS)
     if prediction.parts is not None:
         return pictures.Panel(path.name, sample.points, pictures.part_colours(prediction.parts[sample.rows]))
     if prediction.normals is not None:

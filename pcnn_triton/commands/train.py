@@ -91,6 +91,7 @@ def _load(kind: type[Task], path: Path, choices: planning.Choices, is_main: bool
             per_point=kind.per_point,
             label=choices.label,
             columns=choices.columns,
+            units=choices.units,
             splits=("train", "validation"),
             progress=update,
         )
@@ -109,7 +110,7 @@ def _begin(
     start, earlier = parent.read_task().config if parent else None, splitting.History()
     found = _load(kind, path, choices, is_main)
     if parent and start:
-        earlier, _ = format1.history_of(parent, start, path)
+        earlier = format1.history_of(parent, start, path).history
         if start.task == kind.name != "normals":
             for shapes in filter(None, (found.train, found.validation)):
                 planning.require_trained(found.classes, shapes.labels, start, str(path))

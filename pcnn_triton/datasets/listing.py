@@ -23,6 +23,7 @@ class Options(NamedTuple):
     per_point: str | None = None
     label: str | None = None  # the column of the parts
     columns: tuple[str, ...] | None = None  # for `io.read`
+    units: str | None = None  # for `Shape.of`
 
 
 class Source(NamedTuple):

@@ -31,14 +31,15 @@ def load(
     per_point: str | None = None,
     label: str | None = None,
     columns: Sequence[str] | None = None,
+    units: str | None = None,
     splits: Sequence[str] = SPLITS,
     progress: Callable[[int, int], object] | None = None,
 ) -> Dataset:
     """The shapes in a folder, or in one .npz file, each with at most `max_points` points.
 
     `per_point` is None, "parts" or "normals". `label` names the column of the parts, and `columns` goes to `io.read`.
-    Splits that are not in `splits` are not read and come back as None. `progress(done, total)` is called as files
-    are read.
+    `units` is as for `estimate_normals`. Splits that are not in `splits` are not read and come back as None.
+    `progress(done, total)` is called as files are read.
     """
     if max_points < 1:
         raise InputError(f"max_points must be at least 1, not {max_points}")
@@ -46,7 +47,7 @@ def load(
         raise InputError(f'per_point must be None, "parts" or "normals", not {per_point!r}')
     if not set(splits) <= set(SPLITS):
         raise InputError(f"splits must be a sequence of {', '.join(SPLITS)}, not {splits!r}")
-    reader = Reader(Path(folder), Options(per_point, label, tuple(columns) if columns else None))
+    reader = Reader(Path(folder), Options(per_point, label, tuple(columns) if columns else None, units))
     wanted = [split for split in SPLITS if split in splits and reader.sources(split)]
     done, total = 0, sum(len(reader.sources(split)) for split in wanted)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,13 @@ from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.datasets.strays import shape_rows
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
-from pcnn_triton.io.reference_systems import UNSTATED, Units
-from pcnn_triton.normals.frames import choose_frame
+from pcnn_triton.io.failures import blaming, doubt
+from pcnn_triton.io.reference_systems import Units
+from pcnn_triton.normals.frames import Frame, choose_frame
 from pcnn_triton.normals.rows import group_rows
 
 LEFT_OUT = "are not finite, are placeholders, or lie far from the shape"
+_FRAME_POINTS = 512
 
 
 class Sample(NamedTuple):
@@ -37,8 +40,8 @@ class Shape:
     normals: np.ndarray | None = None  # [N,3] float32, of length 1; zero is unknown
 
     @staticmethod
-    def of(file: PointFile, label: int = 0) -> "Shape":
-        file = _in_one_unit(file)
+    def of(file: PointFile, label: int = 0, units: str | None = None) -> "Shape":
+        file = _in_one_unit(file, units)
         # A mesh's vertices may be as uneven as they like, so its strays are looked for in its samples.
         kept = shape_rows(file.points) if file.faces is None else np.flatnonzero(file.finite)
         if not len(kept):
@@ -71,15 +74,16 @@ class Shape:
         return fingerprint(corners[group_rows(corners + 0.0)[0]])
 
 
-def _in_one_unit(file: PointFile) -> PointFile:
-    """For a file that says that it has degrees, or heights in another unit than x and y."""
-    if file.crs is None and file.units == UNSTATED:
-        return file
-    measured = file.points[file.points.any(1)]  # placeholders must not place the frame
-    try:
-        frame = choose_frame(measured, None, file.crs, file.units)
-    except InputError as error:
-        raise InputError(f"{file.path or 'the cloud'}: {error}") from error
+def _in_one_unit(file: PointFile, units: str | None) -> PointFile:
+    """For degrees, or heights in another unit than x and y. `units` overrules what the file says."""
+    measured = file.points[:: len(file.points) // _FRAME_POINTS + 1]
+    measured = measured[measured.any(1)]  # placeholders must not place the frame
+    with blaming(file.path or Path("the cloud")):
+        try:
+            frame = choose_frame(measured, units, file.crs, file.units)
+        except InputError as error:
+            doubt(str(error))
+            frame = Frame()
     points = frame.place(file.points)
     viewpoints = None if file.viewpoints is None else frame.place(file.viewpoints)
     return dataclasses.replace(file, points=points, viewpoints=viewpoints, crs=None, units=Units(1.0, 1.0))

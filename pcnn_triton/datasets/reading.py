@@ -46,7 +46,7 @@ class Reader:
     def shapes(self, source: Source) -> Iterator[Shape]:
         with blaming(source.path):
             for file, label in self.files(source):
-                yield self._with_truth(Shape.of(file, label), file)
+                yield self._with_truth(Shape.of(file, label, self.options.units), file)
 
     def warn_of_rows(self, left_out: int) -> None:
         if left_out:

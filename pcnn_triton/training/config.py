@@ -63,6 +63,7 @@ class Source:
     published: str | None = None  # the published set that it is
     label: str | None = None  # the column of the parts
     columns: tuple[str, ...] | None = None  # what the reader was told of a table's columns
+    units: str | None = None
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
 from pcnn_triton.io.columns import key
-from pcnn_triton.io.failures import FormatError, blaming
+from pcnn_triton.io.failures import FormatError, blaming, trusting
+from pcnn_triton.io.point_file import with_fans
 from pcnn_triton.training.config import Config
 from pcnn_triton.training.planning import class_numbers
 from pcnn_triton.training.run_folder import RunFolder
@@ -26,12 +27,19 @@ from pcnn_triton.training.splitting import UNKNOWN, History
 from pcnn_triton.training.tasks import TASKS
 
 _PART_COLUMNS = ("part", "parts", "partid", "pid", "label", "labels", "seg", "segment", "class", "classification")
+_LATER_FORMATS = (".e57", ".glb")
 
 
 class Data(NamedTuple):
     training: Shapes
     validation: Shapes | None
     label: str | None  # the column of the parts
+
+
+class Past(NamedTuple):
+    history: History
+    label: str | None = None
+    is_trusted: bool = False  # the data is a format 1 run's own, and is to be read as that was
 
 
 def load(path: Path, config: Config) -> Data | None:
@@ -42,7 +50,8 @@ def load(path: Path, config: Config) -> Data | None:
     columns: list[str] = []
     splits = []
     for sources in map(reader.sources, ("train", "validation")):
-        shapes = [shape for source in sources for shape in _read(reader, source, config, numbers, columns)]
+        known = [source for source in sources if source.path.suffix.lower() not in _LATER_FORMATS]
+        shapes = [shape for source in known for shape in _read(reader, source, config, numbers, columns)]
         splits.append(Shapes.join(shapes) if shapes else None)
     training, validation = splits
     if training is None:
@@ -53,23 +62,23 @@ def load(path: Path, config: Config) -> Data | None:
     return Data(training, validation, next(iter(columns), None)) if is_same else None
 
 
-def history_of(folder: RunFolder, config: Config, data: Path) -> tuple[History, str | None]:
-    """Any run's history and label column. Format 1 needs its data unchanged, at `data` or where it was."""
+def history_of(folder: RunFolder, config: Config, data: Path) -> Past:
+    """Of any run. Format 1 needs its data unchanged, at `data` or where it was."""
     if config.format > 1:
-        return folder.read_history() or UNKNOWN, config.source.label
+        return Past(folder.read_history() or UNKNOWN, config.source.label)
     places = (data, Path(config.source.path), folder.path.parent / config.source.path)
     for place in dict.fromkeys(place.resolve() for place in places):
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
             if found := load(place, config):
-                return History().after(found.training, found.validation), found.label
-    return UNKNOWN, None
+                return Past(History().after(found.training, found.validation), found.label, place == data.resolve())
+    return Past(UNKNOWN)
 
 
 def _read(reader: Reader, source: Source, config: Config, numbers: np.ndarray, columns: list[str]) -> list[Shapes]:
     """Adds each shape's label column to `columns`."""
     random, prepared = np.random.default_rng(zlib.crc32(os.fsencode(source.path.name))), []
     per_point, count = reader.options.per_point, 2 * config.preprocessing.points
-    with blaming(source.path):
+    with blaming(source.path), trusting():
         for file, label in reader.files(source):
             columns += [_part_column(file)] if per_point == "parts" else []
             points, extra = _surface(file, per_point, count, random)
@@ -87,7 +96,7 @@ def _surface(
     """A cloud's points or a mesh's sample, and their parts or normals."""
     parts = file.columns[_part_column(file)] if per_point == "parts" else None
     if file.faces is not None:
-        sample = file.sample_surface(count, random)
+        sample = with_fans(file).sample_surface(count, random)
         if parts is not None:
             return sample.points, parts[sample.vertices]
         return sample.points, sample.normals if per_point else None

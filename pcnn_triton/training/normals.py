@@ -37,6 +37,7 @@ _PAPER = Preset(
     least_steps=2000,
 )
 _CELL_OCTAVES = (-0.5, 0.25)  # how far the cell size varies in training
+_SURFACE_POINTS = 16384
 
 
 class Normals(Task):
@@ -102,16 +103,18 @@ class Normals(Task):
         return question.to_rows(normals @ question.turn.T, np.nan)
 
     def answer_whole(self, model: nn.Module, question: Question) -> np.ndarray:
-        """As `pcnn normals` does, with the signs settled."""
+        """As `pcnn normals` does for a cloud, with the signs settled. A mesh's faces would leave the run no say."""
         from pcnn_triton.normals.files import file_normals  # scipy is slow to import
 
         assert isinstance(model, PyramidNetwork)
         file, kept = question.shape.file, question.shape.kept
-        if question.shape.left_out:
-            points = np.full_like(file.points, np.nan)
-            points[kept] = file.points[kept]
-            file = dataclasses.replace(file, points=points)
-        return file_normals(file, model, up=axis_vector(question.up) if question.up else None)
+        points = np.full_like(file.points, np.nan)
+        points[kept] = file.points[kept]
+        if file.faces is not None:  # its vertices alone may be just the corners of its surface
+            points = np.concatenate([points, file.cloud(max(_SURFACE_POINTS, len(kept)))])
+            file = dataclasses.replace(file, points=points, columns={}, faces=None, viewpoints=None)
+        cloud, up = dataclasses.replace(file, points=points), axis_vector(question.up) if question.up else None
+        return file_normals(cloud, model, up=up)[: len(question.shape.file.points)]
 
     def record(self, answer: np.ndarray, shape: Shape) -> Record:
         assert shape.normals is not None

@@ -39,6 +39,7 @@ class Choices:
     start_from: Path | None = None
     label: str | None = None
     columns: tuple[str, ...] | None = None
+    units: str | None = None
     open_classes: tuple[str, ...] | None = None
     scanned_classes: tuple[str, ...] | None = None
 
@@ -51,6 +52,7 @@ class Choices:
             start_from=Path(config.start_from) if config.start_from else None,
             label=config.source.label,
             columns=config.source.columns,
+            units=config.source.units,
             open_classes=config.open_classes,
             scanned_classes=config.scanned_classes,
         )
@@ -110,6 +112,7 @@ def plan(
         published=data.published,
         label=data.label,
         columns=choices.columns,
+        units=choices.units,
     )
     config = Config(
         task.name,

@@ -1,5 +1,6 @@
 """What differs between classifying, segmenting and estimating normals."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.datasets.shapes import Shapes
+from pcnn_triton.io.point_file import with_fans
 from pcnn_triton.training.batches import Batch, draw_augmented
 from pcnn_triton.training.config import Config, Preset
 from pcnn_triton.training.questions import Question, ask
@@ -64,6 +66,8 @@ class Task(ABC):
     def ask(self, shape: Shape, points: int | None = None, up: str | None = None, seed: int = 0) -> Question:
         """`points` and `up` are by default those of training."""
         own, clouds = self.config.preprocessing, 1 if self.takes_whole_clouds else self.clouds
+        if self.config.format == 1:
+            shape = dataclasses.replace(shape, file=with_fans(shape.file))
         return ask(shape, points or own.points, clouds, up, own.up, seed)
 
     def ballots(self, outputs: Tensor, batch: Batch, maps: Tensor | None) -> Tensor:
