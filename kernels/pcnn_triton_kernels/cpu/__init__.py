@@ -1,0 +1,1 @@
+"""Numba kernels for the CPU, and their launchers. Nothing here imports Triton."""
