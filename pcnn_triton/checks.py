@@ -31,7 +31,7 @@ def refuse_forward_mode() -> None:
         raise NotImplementedError("pcnn_triton has no forward-mode derivatives (jvp, dual tensors); use backward")
 
 
-def index_vector(name: str, value: object, device: torch.device) -> Tensor:
+def index_vector(name: str, value: object, device: torch.device | None) -> Tensor:
     if not isinstance(value, Tensor) or value.dtype not in (torch.int64, torch.int32) or value.ndim != 1:
         raise TypeError(f"{name} must be a 1-D int64 or int32 tensor, but got {describe(value)}")
     return _on_device(name, value, device).long()
@@ -71,11 +71,15 @@ def can_read(tensor: Tensor) -> bool:
 
 
 def is_autocast(tensor: Tensor) -> bool:
+    if tensor.is_cuda or tensor.is_cpu:  # reading `device.type` is slow
+        return torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
     return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
 
 
 def is_certain(condition: bool) -> bool:
     """A condition on sizes, or False if it is open while tracing. Asking adds no guard to a compiled graph."""
+    if not torch.compiler.is_compiling() and isinstance(condition, bool):
+        return condition
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
 
     return statically_known_true(condition)

@@ -27,9 +27,9 @@ def mean_curvature(cloud: Cloud, normals: Tensor | None = None) -> Tensor:
         0.5
     """
     require_cloud("cloud", cloud)
-    if normals is not None and cloud.rows("normals", normals).shape[1] != cloud.points.shape[-1]:
+    if normals is not None and cloud.rows("normals", normals).shape[1] != cloud.dims:
         raise ValueError(
             f"normals must have the points' shape, {list(cloud.points.shape)}, but got {list(normals.shape)}"
         )
-    slope = restrict(extend(cloud.points.new_ones(*cloud.layout.shape, 1), cloud).gradient())[..., 0, :]
+    slope = restrict(extend(cloud.packed_points.new_ones(*cloud.layout.shape, 1), cloud).gradient())[..., 0, :]
     return slope.norm(dim=-1) if normals is None else -(slope * normals).sum(-1)

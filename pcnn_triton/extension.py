@@ -1,12 +1,12 @@
 """Extension: from values at points to a function over space."""
 
-import torch
 from torch import Tensor
 
 from pcnn_triton import checks, reference
 from pcnn_triton.cloud import Cloud, require_cloud
 from pcnn_triton.field import Field
 from pcnn_triton.ops import solve
+from pcnn_triton.ops.divide import divide_rows
 
 EXTENSIONS = ("density", "uniform", "interpolate")
 
@@ -32,7 +32,7 @@ def extend(features: Tensor, cloud: Cloud, extension: str | Tensor = "density", 
     """
     require_cloud("cloud", cloud)
     values = cloud.rows("features", features)
-    values = values.to(torch.promote_types(values.dtype, torch.float32))
+    values = values if values.element_size() >= 4 else values.float()
     if isinstance(extension, Tensor):
         checks.float_tensor("extension", extension, values.device)
         if extension.shape not in (cloud.layout.shape, (*cloud.layout.shape, 1)):
@@ -43,7 +43,7 @@ def extend(features: Tensor, cloud: Cloud, extension: str | Tensor = "density", 
 
     checks.choice("extension", extension, EXTENSIONS)
     if extension == "density":
-        values = values / cloud.density(values.dtype)
+        values = divide_rows(values, cloud.density(values.dtype))
     elif extension == "interpolate":
         checks.number("ridge", ridge)
         fit = reference.ridge_fit if cloud.backend == "reference" else solve.ridge_fit

@@ -42,7 +42,7 @@ class Field:
         self.cancels = cancels  # whether the coefficients are large and of mixed sign, and so need float32
         self.filter = filter
         # Each of the D**axes components of the value is a sum of derivatives, listed by their orders.
-        self.components = components or (((0,) * cloud.points.shape[-1],),)
+        self.components = components or (((0,) * cloud.dims,),)
         self.axes = axes
 
     @property
@@ -62,11 +62,11 @@ class Field:
                 The default is `Grid(3, 2.0)`.
             kernel_scale: a number, or a scalar tensor, which gets gradients.
         """
-        like, dims = self.coefficients, self.cloud.points.shape[-1]
+        like, dims = self.coefficients, self.cloud.dims
         grid: tuple[int, ...] = ()
         offsets = Grid() if offsets is None else offsets
         if isinstance(offsets, Grid):
-            grid, offsets = offsets.shape(dims), offsets.offsets(dims, like.dtype, like.device)
+            grid, offsets = offsets.shape(dims), self.cloud.grid_offsets(offsets, like.dtype)
         else:
             offsets = check_offsets(offsets, dims, like.device).to(like.dtype)
         checks.float_tensor("weight", weight, like.device)
@@ -89,7 +89,7 @@ class Field:
         else:
             checks.number("kernel_scale", kernel_scale, allow_zero=True)
         root = (variance + kernel_scale**2) ** 0.5
-        width = root if isinstance(root, Tensor) else like.new_full((), root)
+        width = root if isinstance(root, Tensor) else self.cloud.scalar(root, like.dtype)
         if first is not None:
             weight = (first.weight[:, None].to(weight.dtype) @ weight).flatten(0, 1)
             offsets, grid = (first.offsets[:, None] + offsets).flatten(0, 1), ()
@@ -98,20 +98,20 @@ class Field:
 
     def gradient(self) -> "Field":
         """The derivatives along each axis, in the points' units. Restricts to `[..., C, D]`."""
-        axes = range(self.cloud.points.shape[-1])
+        axes = range(self.cloud.dims)
         components = tuple(_raised(terms, axis, 1) for terms in self.components for axis in axes)
         return Field(self.coefficients, self.cloud, self.dtype, self.cancels, self.filter, components, self.axes + 1)
 
     def laplacian(self) -> "Field":
         """The sum of the second derivatives along the axes. Restricts to the shape that this field does."""
-        axes = range(self.cloud.points.shape[-1])
+        axes = range(self.cloud.dims)
         components = tuple(
             tuple(order for axis in axes for order in _raised(terms, axis, 2)) for terms in self.components
         )
         return Field(self.coefficients, self.cloud, self.dtype, self.cancels, self.filter, components, self.axes)
 
     def __repr__(self) -> str:
-        return f"Field(values={[self.channels] + [self.cloud.points.shape[-1]] * self.axes}, on {self.cloud})"
+        return f"Field(values={[self.channels] + [self.cloud.dims] * self.axes}, on {self.cloud})"
 
 
 def check_offsets(offsets: object, dims: int, device: torch.device | None = None) -> Tensor:

@@ -43,5 +43,6 @@ class Grid:
             end = (size - 1) / 2 * self.spacing
             return torch.linspace(-end, end, size, dtype=dtype, device=device)
 
-        lines = {size: line(size) for size in set(self.shape(dims))}
-        return torch.stack(torch.meshgrid([lines[size] for size in self.shape(dims)], indexing="ij"), -1).view(-1, dims)
+        shape = self.shape(dims)
+        lines = {size: line(size) for size in set(shape)}
+        return torch.cartesian_prod(*[lines[size] for size in shape]).view(-1, dims)

@@ -16,6 +16,15 @@ class Layout(NamedTuple):
     batch: Tensor  # [P]
     clouds: int
     is_packed: bool
+    ptr: Tensor | None = None  # [B+1], if the rows are known to be in order of cloud
+    sizes: Tensor | None = None  # [B], on the CPU, if a packed batch's are known there
+
+    @property
+    def largest(self) -> int:
+        """No cloud has more points."""
+        if not self.is_packed or torch.compiler.is_compiling() or self.sizes is None or not self.clouds:
+            return self.shape[-1]
+        return int(self.sizes.max())
 
     @property
     def size(self) -> int:
@@ -28,34 +37,36 @@ class Layout(NamedTuple):
         return "a single cloud" if len(self.shape) == 1 else f"a dense batch of {self.clouds} clouds"
 
     def pack(self, values: Tensor) -> Tensor:
-        return values.flatten(0, len(self.shape) - 1)
+        return values if len(self.shape) == 1 else values.flatten(0, 1)
 
     def unpack(self, rows: Tensor) -> Tensor:
-        return rows if len(self.shape) == 1 else torch.unflatten(rows, 0, self.shape)
+        return rows if len(self.shape) == 1 else rows.view(*self.shape, *rows.shape[1:])
 
     def maximum(self, rows: Tensor) -> Tensor:
         """`[P,C] → [B,C]`, and -inf for an empty cloud."""
         if self.is_packed or self.size == 0:
             return segment_max(rows, self.batch, self.clouds)
-        return torch.unflatten(rows, 0, (self.clouds, self.size)).amax(1)
+        return rows.view(self.clouds, self.size, rows.shape[1]).amax(1)
 
     def mean(self, rows: Tensor) -> Tensor:
         """`[P,C] → [B,C]`, and zeros for an empty cloud."""
         if self.is_packed or self.size == 0:
             sums = segment_sum(rows.to(torch.promote_types(rows.dtype, torch.float32)), self.batch, self.clouds)
             return (sums / self.counts().clamp_min(1)[:, None]).to(rows.dtype)
-        return torch.unflatten(rows, 0, (self.clouds, self.size)).mean(1)
+        return rows.view(self.clouds, self.size, rows.shape[1]).mean(1)
 
     def counts(self) -> Tensor:
         """`[B]`: how many points each cloud has."""
-        if not self.is_packed:
-            return self.batch.new_full((self.clouds,), self.size)
+        if self.ptr is not None:
+            return self.ptr.diff()
         return self.batch.new_zeros(self.clouds).index_add(0, self.batch, torch.ones_like(self.batch))
 
 
 def dense_layout(shape: tuple[int, ...], device: torch.device) -> Layout:
     clouds = shape[0] if len(shape) == 2 else 1
-    return Layout(shape, torch.arange(clouds, device=device).repeat_interleave(shape[-1]), clouds, False)
+    size, numbers = shape[-1], torch.arange(clouds + 1, device=device)
+    batch = numbers.as_strided((clouds, size), (1, 0)).flatten().contiguous()
+    return Layout(shape, batch, clouds, False, numbers * size)
 
 
 def read_layout(
@@ -101,22 +112,37 @@ def _packed_layout(
         if batch.shape[0] != count:
             raise ValueError(f"{prefix}batch must have one entry per point, {count}, but has {batch.shape[0]}")
     if ptr is not None:
-        ptr = checks.index_vector(f"{prefix}ptr", ptr, points.device).contiguous()
-        if ptr.shape[0] == 0 or (check and bool((ptr[0] != 0) | (ptr[-1] != count) | (ptr.diff() < 0).any())):
-            raise ValueError(f"{prefix}ptr must rise from 0 to the number of points, {count}, but got {ptr}")
-        clouds = ptr.shape[0] - 1
-        implied = torch.searchsorted(ptr, torch.arange(count, device=ptr.device), right=True) - 1
-        if check and batch is not None and not torch.equal(batch, implied):
+        layout = _layout_from_ptr(points, ptr, check, prefix)
+        if check and batch is not None and not torch.equal(batch, layout.batch):
             raise ValueError(f"{prefix}batch and {prefix}ptr describe different batches; pass only one")
-        return Layout((count,), implied.clamp(0, clouds - 1), clouds, True)
+        return layout
 
     assert batch is not None
     if clouds is None and not checks.can_read(batch):
         raise ValueError("compiled or captured code cannot count the clouds in batch: pass ptr or batch_size too")
-    if clouds is None or check:
-        least, most = torch.stack(batch.aminmax()).tolist() if count else (0, -1)
-        clouds = most + 1 if clouds is None else clouds
-        if least < 0 or most >= clouds:
-            expected = "at least 0" if least < 0 else f"below the number of clouds, {clouds}"
-            raise ValueError(f"{prefix}batch must be {expected}, but holds {least if least < 0 else most}")
-    return Layout((count,), batch.clamp(0, clouds - 1), clouds, True)
+    if clouds is not None and not check:
+        return Layout((count,), batch.clamp(0, clouds - 1), clouds, True)
+    least, most = torch.stack(batch.aminmax()).tolist() if count else (0, -1)
+    clouds = most + 1 if clouds is None else clouds
+    if least < 0 or most >= clouds:
+        expected = "at least 0" if least < 0 else f"below the number of clouds, {clouds}"
+        raise ValueError(f"{prefix}batch must be {expected}, but holds {least if least < 0 else most}")
+    layout = Layout((count,), batch.clone(), clouds, True)
+    return layout._replace(sizes=layout.counts().cpu())  # the host has just waited anyway
+
+
+def _layout_from_ptr(points: Tensor, ptr: Tensor, check: bool, prefix: str) -> Layout:
+    """A `ptr` on the CPU gives the host every size, whatever the points' device."""
+    count, device = points.shape[0], points.device
+    ptr = checks.index_vector(f"{prefix}ptr", ptr, None if isinstance(ptr, Tensor) and ptr.is_cpu else device)
+    sizes = None
+    if ptr.shape[0] and checks.can_read(ptr) and (check or ptr.is_cpu):
+        bounds = ptr.cpu()
+        if bounds[0] == 0 and bounds[-1] == count and bool((bounds.diff() >= 0).all()):
+            sizes = bounds.diff()
+    if not ptr.shape[0] or (check and sizes is None):
+        raise ValueError(f"{prefix}ptr must rise from 0 to the number of points, {count}, but got {ptr}")
+    # Copied on the host first, so that the caller may change its own before the transfer runs.
+    ptr = ptr.clone(memory_format=torch.contiguous_format).to(device, non_blocking=device.type == "cuda")
+    batch = torch.searchsorted(ptr[1:-1], torch.arange(count, device=device), right=True)
+    return Layout((count,), batch, ptr.shape[0] - 1, True, None if sizes is None else ptr, sizes)

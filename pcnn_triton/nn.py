@@ -102,10 +102,8 @@ class PCNNConv(nn.Module):
         extension: str | Tensor | None = None,
     ) -> Tensor:
         """`[..., in_channels] → [..., out_channels]`. `extension` may give a weight for each point."""
-        if isinstance(cloud, Cloud) and cloud.points.shape[-1] != self.dim:
-            raise ValueError(
-                f"cloud has {cloud.points.shape[-1]}-D points, but this layer was built with dim={self.dim}"
-            )
+        if isinstance(cloud, Cloud) and cloud.dims != self.dim:
+            raise ValueError(f"cloud has {cloud.dims}-D points, but this layer was built with dim={self.dim}")
         if isinstance(features, Tensor) and features.shape[-1:] != (self.in_channels,):
             raise ValueError(f"features must have {self.in_channels} channels, but got shape {list(features.shape)}")
         out = conv(
@@ -155,14 +153,21 @@ class VoronoiPool(nn.Module):
         torch.Size([25, 8])
     """
 
-    def __init__(self, count: int | None = None, *, ratio: float | None = None, reduce: str = "max") -> None:
+    sigma_rule = "paper"  # for modules that were pickled whole without one, and trained with that rule
+
+    def __init__(
+        self, count: int | None = None, *, ratio: float | None = None, reduce: str = "max", sigma_rule: str = "spacing"
+    ) -> None:
         super().__init__()
         pooling.check_amount(count, ratio)
         checks.choice("reduce", reduce, pooling.REDUCTIONS)
-        self.count, self.ratio, self.reduce = count, ratio, reduce
+        checks.choice("sigma_rule", sigma_rule, pooling.SIGMA_RULES)
+        self.count, self.ratio, self.reduce, self.sigma_rule = count, ratio, reduce, sigma_rule
 
     def forward(self, features: Tensor, cloud: Cloud, start: int | Tensor | None = None) -> tuple[Tensor, Cloud]:
-        return pooling.pool(features, cloud, self.count, start, self.reduce, ratio=self.ratio)
+        return pooling.pool(
+            features, cloud, self.count, start, self.reduce, ratio=self.ratio, sigma_rule=self.sigma_rule
+        )
 
     def extra_repr(self) -> str:
         return f"{f'ratio={self.ratio}' if self.count is None else self.count}, reduce={self.reduce!r}"

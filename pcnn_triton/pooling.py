@@ -1,5 +1,8 @@
 """Moving between resolutions: farthest points, Voronoi pooling and upsampling."""
 
+import math
+from typing import TypeVar
+
 import torch
 from torch import Tensor
 
@@ -12,7 +15,13 @@ from pcnn_triton.ops.segments import segment_max, segment_sum, select_rows
 from pcnn_triton.restriction import restrict
 
 REDUCTIONS = ("max", "mean")
+SIGMA_RULES = ("spacing", "paper")
 _RATIO_UNITS = 2**31
+_DENSITY_AT_SUGGESTED_SIGMA = math.pi / 2  # on a surface, where it grows with σ²
+_SPACING_MARGIN = 0.9  # leaves evenly sampled surfaces with the paper's σ
+_LEAST_RADIUS = 0.01  # of that σ, for cells that hold only their centres
+
+Size = TypeVar("Size", int, Tensor)
 
 
 def farthest_points(
@@ -38,7 +47,7 @@ def farthest_points(
         tensor([3, 0, 2])
     """
     require_cloud("cloud", cloud)
-    centres, _, coarse, _ = _sample(cloud, count, ratio, start)
+    centres, _, coarse = _sample(cloud, count, ratio, start)
     return coarse.unpack(centres) - cloud.tiling.ptr[:-1, None] if len(coarse.shape) == 2 else centres
 
 
@@ -50,6 +59,7 @@ def pool(
     reduce: str = "max",
     *,
     ratio: float | None = None,
+    sigma_rule: str = "spacing",
 ) -> tuple[Tensor, Cloud]:
     """Give each point to its nearest centre, and take each cell's per-channel maximum or mean.
 
@@ -57,20 +67,23 @@ def pool(
         features: `[..., C]` in the cloud's layout. Get gradients, which equal maxima share.
         cloud, count, start, ratio: choose the centres; see `farthest_points`.
         reduce: `"max"` or `"mean"`.
+        sigma_rule: the centres' σ. `"paper"` is `σ·sqrt(N/M)`, which suits only evenly sampled surfaces.
+            `"spacing"` raises that, for each cloud, where the centres' own spacing asks for more.
 
     Returns:
-        The pooled features, and the cloud of M centres, whose σ is `σ·sqrt(N/M)`.
+        The pooled features, and the cloud of M centres.
 
     Example:
-        >>> cloud = Cloud(torch.rand(2, 100, 3), sigma=0.1)
+        >>> cloud = Cloud(torch.rand(2, 100, 2), sigma=0.1)
         >>> pooled, coarse = pool(torch.randn(2, 100, 8), cloud, 25)
         >>> pooled.shape, coarse.sigma
-        (torch.Size([2, 25, 8]), tensor(0.2000))
+        (torch.Size([2, 25, 8]), tensor([0.2000, 0.2000]))
     """
     require_cloud("cloud", cloud)
     checks.choice("reduce", reduce, REDUCTIONS)
+    checks.choice("sigma_rule", sigma_rule, SIGMA_RULES)
     values = cloud.rows("features", features)
-    centres, cells, coarse, counts = _sample(cloud, count, ratio, start)
+    centres, cells, coarse = _sample(cloud, count, ratio, start)
     if reduce == "max":
         pooled = segment_max(values, cells, centres.shape[0])
     else:
@@ -78,12 +91,28 @@ def pool(
         sizes = segment_sum(values.new_ones(values.shape[0], 1), cells, centres.shape[0])
         pooled = (segment_sum(values, cells, centres.shape[0]) / sizes).to(features.dtype)
 
+    points, sigma = select_rows(cloud.packed_points, centres), _papers_sigma(cloud, coarse)
+    if sigma_rule == "paper":
+        return coarse.unpack(pooled), cloud.derive(points, sigma, coarse)
+
+    # Centres are at least a cell's radius apart, so their density at that width is cheap, and gives their spacing.
+    squares = (cloud.packed_points - select_rows(points, cells)).square().sum(1, keepdim=True)
+    radius = cloud.layout.maximum(squares)[:, 0].maximum((sigma * _LEAST_RADIUS).square()).sqrt()
+    probe = cloud.derive(points, radius, coarse)
+    density = coarse.mean(probe.density(radius.dtype))[:, 0].clamp_min(1)
+    sigma = sigma.maximum(_SPACING_MARGIN * radius * (_DENSITY_AT_SUGGESTED_SIGMA / density).sqrt())
+    return coarse.unpack(pooled), probe.with_sigma(sigma if coarse.is_packed or len(coarse.shape) == 2 else sigma[0])
+
+
+def _papers_sigma(cloud: Cloud, coarse: Layout) -> Tensor:
+    sigma = cloud.shared_sigma
     if coarse.is_packed:
-        thinning = cloud.tiling.ptr.diff().clamp_min(1).to(cloud.sigma.dtype) / counts.clamp_min(1)
+        thinning = cloud.tiling.ptr.diff().clamp_min_(1).to(sigma.dtype) / coarse.counts().clamp_min_(1)
+    elif torch.compiler.is_compiling():  # a Python float would compile again for each point count
+        thinning = sigma.new_full((), max(cloud.layout.size, 1)) / max(coarse.size, 1)
     else:
-        thinning = cloud.sigma.new_full((), max(cloud.layout.size, 1)) / max(coarse.size, 1)
-    points = coarse.unpack(select_rows(cloud.layout.pack(cloud.points), centres))
-    return coarse.unpack(pooled), cloud.derive(points, cloud.sigma * thinning.sqrt(), coarse)
+        return sigma * math.sqrt(max(cloud.layout.size, 1) / max(coarse.size, 1))
+    return sigma * thinning.sqrt()
 
 
 def upsample(
@@ -118,28 +147,34 @@ def check_amount(count: int | None, ratio: float | None) -> None:
 
 def _sample(
     cloud: Cloud, count: int | None, ratio: float | None, start: int | Tensor | None
-) -> tuple[Tensor, Tensor, Layout, Tensor]:
-    """The centres' packed indices, each point's cell, the centres' layout, and their number in each cloud."""
+) -> tuple[Tensor, Tensor, Layout]:
+    """The centres' packed indices, each point's cell, and the centres' layout."""
     check_amount(count, ratio)
-    layout, total = cloud.layout, None
-    size = cloud.tiling.ptr.diff() if layout.is_packed else layout.size
+    layout, tiling = cloud.layout, list(cloud.tiling)
+    first = None if start is None else _packed_start(cloud, start)
+    if not layout.is_packed:
+        coarse = dense_layout((*layout.shape[:-1], _kept(layout.size, count, ratio)), layout.batch.device)
+        sizes = [coarse.size * layout.clouds, layout.size]
+        centres, cells = farthest.farthest_points(tiling, coarse.ptr, first, sizes, cloud.backend)
+        return centres, cells, coarse
+
+    fine_sizes = cloud.tiling.ptr.diff()
+    ptr = torch.nn.functional.pad(_kept(fine_sizes, count, ratio).cumsum(0), (1, 0))
+    totals = coarse_sizes = None
+    if not torch.compiler.is_compiling() and layout.clouds and (layout.sizes is not None or checks.can_read(ptr)):
+        fine_sizes = fine_sizes.cpu() if layout.sizes is None else layout.sizes
+        coarse_sizes = _kept(fine_sizes, count, ratio)
+        totals = [int(coarse_sizes.sum()), int(fine_sizes.max())]
+    centres, cells = farthest.farthest_points(tiling, ptr, first, totals, cloud.backend)
+    return centres, cells, Layout((centres.shape[0],), layout.batch[centres], layout.clouds, True, ptr, coarse_sizes)
+
+
+def _kept(size: Size, count: int | None, ratio: float | None) -> Size:
     if ratio is not None:
         # In integers, with the ratio rounded down: 732 · (100 / 732) must not round up to 101.
-        kept = (size * max(int(float(ratio) * _RATIO_UNITS), 1) + _RATIO_UNITS - 1) // _RATIO_UNITS
-    else:
-        assert count is not None
-        kept = size.clamp_max(count) if isinstance(size, Tensor) else min(size, count)
-    if isinstance(kept, Tensor):
-        counts = kept
-    else:
-        counts, total = layout.batch.new_full((layout.clouds,), kept), kept * layout.clouds
-
-    points = layout.pack(cloud.points).detach()
-    first = None if start is None else _packed_start(cloud, start)
-    centres, cells = farthest.farthest_points(points, list(cloud.tiling), counts, first, total, cloud.backend)
-    if isinstance(kept, Tensor):
-        return centres, cells, Layout((centres.shape[0],), layout.batch[centres], layout.clouds, True), counts
-    return centres, cells, dense_layout((*layout.shape[:-1], kept), points.device), counts
+        return (size * max(int(float(ratio) * _RATIO_UNITS), 1) + (_RATIO_UNITS - 1)) // _RATIO_UNITS
+    assert count is not None
+    return size.clamp_max(count) if isinstance(size, Tensor) else min(size, count)
 
 
 def _packed_start(cloud: Cloud, start: int | Tensor) -> Tensor:

@@ -61,12 +61,13 @@ def ridge_fit(features: Tensor, ridge: float, geometry: "Geometry") -> Tensor:
 def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
     """See `backends.interface.Backend`."""
     layout, counts = _Padding(job.tiling), job.out_ptr.diff()
+    ranked = job.ranked()
     steps = int(counts.max())
     _refuse_if_large(layout.real.numel() * steps)
-    points, first = job.coords[:, layout.positions], job.tiling.ptr[:-1, None]
+    points, first = ranked.coords[:, layout.positions], job.tiling.ptr[:-1, None]
     nearest = torch.where(layout.real, torch.inf, -2).to(points.dtype)
     cells = torch.zeros_like(layout.positions)
-    centres = [(job.start[:, None] - first).clamp(0, job.largest - 1)]
+    centres = [(ranked.start[:, None] - first).clamp(0, job.largest - 1)]
     for step in range(steps):
         squares = (points - points.gather(2, centres[step].expand(len(points), -1, 1))).square()
         distance = sum(squares[1:], squares[0]).scatter(1, centres[step], -1)
@@ -74,7 +75,8 @@ def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
         nearest, cells = distance.where(joins, nearest), cells.masked_fill(joins, step)
         centres.append(nearest.argmax(1, keepdim=True))
     is_wanted = torch.arange(steps, device=counts.device) < counts[:, None]
-    return (torch.cat(centres[:steps], 1) + first)[is_wanted], (cells + job.out_ptr[:-1, None])[layout.real]
+    chosen = (torch.cat(centres[:steps], 1) + first)[is_wanted]
+    return ranked.by_index(chosen, (cells + job.out_ptr[:-1, None])[layout.real])
 
 
 class _Padding:

@@ -5,12 +5,14 @@ from torch import Tensor
 
 from pcnn_triton import checks, reference
 from pcnn_triton.cloud import Cloud
-from pcnn_triton.field import Field
+from pcnn_triton.dtypes import as_dtype
+from pcnn_triton.field import Field, Filter
 from pcnn_triton.layout import read_layout
 from pcnn_triton.ops import convolve, gaussian_sum
 from pcnn_triton.ops.segments import select_rows
 
 CPU_HAS_BFLOAT16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+_LEAST_BFLOAT16_WEIGHT = 1 << 19  # numbers
 
 
 def restrict(
@@ -37,41 +39,56 @@ def restrict(
     """
     if not isinstance(field, Field):
         raise TypeError(f"field must be a Field, as extend() returns, but got {checks.describe(field)}")
-    cloud, values, filter = field.cloud, field.coefficients, field.filter
+    cloud, values = field.cloud, field.coefficients
     query = _query_cloud(cloud, query, query_batch, query_ptr)
-    dtype = field.dtype
-    if checks.is_autocast(values) and dtype != torch.float64:
+    sources, targets = cloud.distinct(), query.distinct()
+    if sources:
+        cloud, values = sources[0], sources[1].merge(values)
+    rows = _read(field, values, cloud, targets[0] if targets else query)
+    return query.layout.unpack(targets[1].spread(rows) if targets else rows)
+
+
+def _read(field: Field, values: Tensor, cloud: Cloud, query: Cloud) -> Tensor:
+    """The field with these coefficients on `cloud`, as a row for each query point."""
+    dtype, filter, is_autocast = field.dtype, field.filter, checks.is_autocast(values)
+    if is_autocast and dtype != torch.float64:
         dtype = torch.get_autocast_dtype(values.device.type)
     orders = tuple({order: None for terms in field.components for order in terms})
     degree = sum(orders[0])
     # Derivatives cancel heavily and grow with 1/σ, so half precision cannot hold them.
-    if degree and checks.is_autocast(values):
+    if degree and is_autocast:
         dtype = values.dtype
-    elif not (degree or field.cancels) and _is_native(dtype, values.device):
+    elif dtype != values.dtype and not (degree or field.cancels) and _gains_from(dtype, values.device, filter):
         values = values.to(dtype)
 
     is_dense = cloud.backend == "reference"
     if filter is None:
         geometry = cloud.geometry(values.dtype, query, orders=orders)
-        derivatives = (reference if is_dense else gaussian_sum).gather(values, geometry).unbind(1)
+        sums = (reference if is_dense else gaussian_sum).gather(values, geometry)
+        derivatives = list(sums.unbind(1)) if degree else [sums.flatten(1)]
     else:
-        geometry = cloud.geometry(values.dtype, query, filter.offsets, filter.width, filter.grid)
-        weight, apply = filter.weight.to(values.dtype), (reference if is_dense else convolve).convolve
-        derivatives = tuple(apply(values, weight, geometry._replace(orders=(order,))) for order in orders)
+        weight = as_dtype(filter.weight, values.dtype)
+        derivatives = []
+        for order in orders:
+            geometry = cloud.geometry(values.dtype, query, filter.offsets, filter.width, filter.grid, (order,))
+            derivatives.append((reference if is_dense else convolve).convolve(values, weight, geometry))
     if not degree:
-        return query.layout.unpack(derivatives[0].to(dtype))
+        return as_dtype(derivatives[0], dtype)
 
     by_order = dict(zip(orders, derivatives, strict=True))
     out = torch.stack(
         [sum((by_order[order] for order in terms[1:]), by_order[terms[0]]) for terms in field.components], 2
     )
     out = out * select_rows((geometry.sigma * geometry.width) ** -degree, query.layout.batch)[:, None, None]
-    return query.layout.unpack(out.view(*out.shape[:2], *[cloud.points.shape[-1]] * field.axes).to(dtype))
+    return out.view(*out.shape[:2], *[cloud.dims] * field.axes).to(dtype)
 
 
-def _is_native(dtype: torch.dtype, device: torch.device) -> bool:
-    """False for a half precision that the CPU would only emulate, more slowly than float32."""
-    return device.type != "cpu" or (CPU_HAS_BFLOAT16 if dtype == torch.bfloat16 else dtype != torch.float16)
+def _gains_from(dtype: torch.dtype, device: torch.device, filter: Filter | None) -> bool:
+    """A CPU sums in float32, and gains only in large weight products, where it has bfloat16 instructions."""
+    if device.type != "cpu":
+        return True
+    is_large = filter is not None and filter.weight.numel() >= _LEAST_BFLOAT16_WEIGHT
+    return dtype == torch.bfloat16 and CPU_HAS_BFLOAT16 and is_large
 
 
 def _query_cloud(cloud: Cloud, query: Cloud | Tensor | None, batch: Tensor | None, ptr: Tensor | None) -> Cloud:
@@ -81,18 +98,18 @@ def _query_cloud(cloud: Cloud, query: Cloud | Tensor | None, batch: Tensor | Non
             raise ValueError("query_batch and query_ptr go with a tensor query; a Cloud knows its own batch")
         if query is None:
             return cloud
-        points, layout = query.points, query.layout
+        points, layout = query.packed_points, query.layout
     else:
         if cloud.layout.is_packed and not is_batched:
             raise ValueError("the cloud is a packed batch, so a tensor query needs query_batch or query_ptr")
         clouds = cloud.layout.clouds if batch is not None and ptr is None else None
         points, layout = query, read_layout(query, batch, ptr, clouds, cloud.check, "query")
 
-    checks.float_tensor("query", points, cloud.points.device)
+    checks.float_tensor("query", points, cloud.packed_points.device)
     if layout.clouds != cloud.layout.clouds:
         raise ValueError(f"query must match the cloud, {cloud.layout.describe()}, but got {layout.describe()}")
-    if points.shape[-1] != cloud.points.shape[-1]:
-        raise ValueError(f"query must have D = {cloud.points.shape[-1]} like the cloud, but got {list(points.shape)}")
+    if points.shape[-1] != cloud.dims:
+        raise ValueError(f"query must have D = {cloud.dims} like the cloud, but got {list(points.shape)}")
     if isinstance(query, Cloud):
         return query
-    return cloud.derive(query, cloud.sigma, layout, "query" if cloud.check else None)
+    return cloud.derive(query, cloud.shared_sigma, layout, "query" if cloud.check else None)

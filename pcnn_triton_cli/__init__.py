@@ -1,6 +1,7 @@
 """The `pcnn` command. It is apart from `pcnn_triton` so that help and usage errors do not wait for torch to load."""
 
 import importlib
+import logging
 import os
 import sys
 import warnings
@@ -14,6 +15,16 @@ _PIPE_CLOSED = 141
 _OUT_OF_MEMORY = ("out of memory", "DefaultCPUAllocator", "bad_alloc")
 
 
+class _Notices(logging.Handler):
+    """Shows what the library logs, such as that it is compiling its kernels."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(record.getMessage())
+
+
+_NOTICES = _Notices()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(arguments))
     try:
@@ -25,6 +36,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(command: str, options: dict[str, object]) -> int:
     from pcnn_triton.errors import InputError
 
+    logger = logging.getLogger("pcnn_triton")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(_NOTICES)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:

@@ -23,7 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 DEVICE = "cuda" if HAS_GPU else "cpu"
-SPARSE = [("torch", "cpu"), pytest.param(("triton", DEVICE), marks=pytest.mark.kernels)]
+SPARSE = [("numba", "cpu"), ("torch", "cpu"), pytest.param(("triton", DEVICE), marks=pytest.mark.kernels)]
 SPARSE += [pytest.param(("torch", "cuda"), marks=pytest.mark.gpu)] if HAS_GPU else []
 _GUARD = 64
 
@@ -40,6 +40,13 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def full_precision():
+    before = torch.backends.cuda.matmul.fp32_precision
+    yield
+    assert torch.backends.cuda.matmul.fp32_precision == before, "the test left torch's TF32 switch changed"
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -49,8 +56,8 @@ def private_cache(tmp_path_factory):
 
 def _use(request, name, device):
     """Tensors that the test creates are on the backend's device."""
-    if name == "triton":
-        request.getfixturevalue("guarded_outputs")
+    if name in ("triton", "numba"):
+        _guard_buffers(request, name)
     torch.set_default_device(None if device == "cpu" else device)
     request.addfinalizer(lambda: torch.set_default_device(None))
     return name
@@ -72,18 +79,23 @@ def triton_backend(request):
 
 
 @pytest.fixture
-def guarded_outputs(monkeypatch):
-    """Kernels' outputs begin as NaN, between guards that must be untouched afterwards."""
-    from pcnn_triton_kernels import runtime
+def numba_backend(request):
+    return _use(request, "numba", "cpu")
 
+
+def _guard_buffers(request, backend):
+    """Kernels' outputs and scratch begin as NaN, between guards that must be untouched afterwards."""
     guards = []
 
-    def output(shape, dtype, device):
-        poison = math.nan if dtype.is_floating_point else -(2**40)
+    def output(shape, dtype, device="cpu"):
+        poison = math.nan if dtype.is_floating_point else torch.iinfo(dtype).min // 2
         memory = torch.full((math.prod(shape) + 2 * _GUARD,), poison, dtype=dtype, device=device)
         guards.extend(part.fill_(7) for part in (memory[:_GUARD], memory[-_GUARD:]))
         return torch.from_dlpack(memory[_GUARD:-_GUARD].view(shape))
 
-    monkeypatch.setattr(runtime, "output", output)
-    yield
-    assert all((guard == 7).all() for guard in guards), "a kernel wrote outside its output"
+    def verify():
+        assert all((guard == 7).all() for guard in guards), "a kernel wrote outside its buffer"
+
+    allocator = {"triton": "runtime.output", "numba": "cpu.launch.buffer"}[backend]
+    request.getfixturevalue("monkeypatch").setattr(f"pcnn_triton_kernels.{allocator}", output)
+    request.addfinalizer(verify)

@@ -86,3 +86,17 @@ def test_suggested_sigma_ignores_duplicates_and_outliers():
 def test_a_cloud_without_a_spacing_borrows_one():
     sigma = pcnn.suggest_sigma(torch.rand(53, 2), ptr=torch.tensor([0, 1, 1, 3, 53]))
     assert (sigma > 0).all() and sigma[0] == sigma[1] == sigma[2:].mean()
+
+
+def test_what_a_cloud_hands_out_is_a_copy():
+    cloud, features = pcnn.Cloud(torch.rand(30, 3), 0.2, batch=torch.arange(30) % 2), torch.rand(30, 2)
+    expected = pcnn.upsample(features, cloud, cloud)
+    cloud.sigma.mul_(2), cloud.points.zero_(), cloud.batch.zero_()
+    assert torch.equal(pcnn.upsample(features, cloud, cloud), expected) and cloud.sigma == 0.2
+
+
+def test_later_changes_to_ptr_do_not_reach_it():
+    ptr = torch.tensor([0, 2, 3])
+    cloud = pcnn.Cloud(torch.rand(3, 3), 0.1, ptr=ptr)
+    ptr[1] = 1
+    assert pcnn.pool(torch.rand(3, 1), cloud, 2)[1].batch.tolist() == [0, 0, 1]

@@ -174,4 +174,4 @@ def test_opcheck_on_every_op(backend):
             for key, value in zip(names, args, strict=True)
         ]
         checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
-        torch.library.opcheck(op, args, test_utils=checks + ["test_aot_dispatch_dynamic"] * (backend == "torch"))
+        torch.library.opcheck(op, args, test_utils=checks + ["test_aot_dispatch_dynamic"] * (backend == "numba"))

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from pcnn_triton.backends import search, torch_pairs
-from pcnn_triton.ops import convolve, geometry
+from pcnn_triton.backends import interface, search, torch_backend
+from pcnn_triton.ops import convolve
 from tests.support.compare import assert_matches_reference, convolution, error, evaluate, layer_inputs, shapes
 
 
@@ -71,9 +71,9 @@ def test_gradcheck(backend, c_in, c_out):
 
 @pytest.mark.parametrize(("c_in", "c_out"), [(2, 20), (6, 6), (20, 5)])
 def test_results_do_not_depend_on_chunking(backend, monkeypatch, c_in, c_out):
-    monkeypatch.setattr(geometry.Geometry, "block_rows", lambda *_: 96)
+    monkeypatch.setattr(interface.Pairs, "block_rows", lambda *_: 96)
     monkeypatch.setattr(convolve, "_KEPT_BYTES", 0)
-    monkeypatch.setattr(torch_pairs, "_CPU_GROUP", 10_000)
+    monkeypatch.setattr(torch_backend, "_TABLE_ENTRIES", 10_000)
     monkeypatch.setattr(search, "_FRONTIER", 20)
     inputs = layer_inputs(torch.rand(220, 3), c_in, c_out)
     assert_matches_reference(convolution({"ptr": torch.tensor([0, 37, 130, 220])}), inputs, backend)
@@ -91,9 +91,11 @@ def test_each_gradient_alone(backend, name, c_in, c_out):
     assert_matches_reference(function, {name: inputs[name]}, backend)
 
 
-@pytest.mark.parametrize(("count", "c_in", "c_out"), [(701, 64, 96), (150, 300, 330), (333, 96, 40)])
-def test_products_large_enough_for_onednn(count, c_in, c_out):
-    assert_matches_reference(convolution(), layer_inputs(shapes(1, count), c_in, c_out), "torch")
+@pytest.mark.parametrize(
+    ("count", "c_in", "c_out"), [(701, 64, 96), (150, 300, 330), (333, 96, 40), (260, 70, 70), (90, 600, 20)]
+)
+def test_weights_larger_than_a_cache(numba_backend, count, c_in, c_out):
+    assert_matches_reference(convolution(), layer_inputs(shapes(1, count), c_in, c_out), numba_backend)
 
 
 def test_query_may_be_another_cloud(backend):
@@ -104,9 +106,9 @@ def test_query_may_be_another_cloud(backend):
 
 def test_a_looser_tolerance_drops_more():
     inputs = layer_inputs(shapes(1, 1000), sigma=0.03)
-    exact = evaluate(convolution({"tolerance": 0}), inputs, "torch", torch.float64)["out"]
+    exact = evaluate(convolution({"tolerance": 0}), inputs, "numba", torch.float64)["out"]
     loose, tight = (
-        error(evaluate(convolution({"tolerance": tolerance}), inputs, "torch", torch.float64)["out"], exact)
+        error(evaluate(convolution({"tolerance": tolerance}), inputs, "numba", torch.float64)["out"], exact)
         for tolerance in (1e-2, 1e-6)
     )
     assert 0 < tight < 1e-6 < loose < 1e-2

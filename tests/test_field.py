@@ -83,11 +83,9 @@ def test_interpolation_and_its_gradients(backend, monkeypatch, direct_points):
     assert_matches_reference(function, inputs, backend, limit=1e-4)
 
 
-@pytest.mark.parametrize("stored_pairs", [2**26, -1], ids=["stored", "recomputed"])
-def test_matrix_free_interpolation_in_float64(monkeypatch, stored_pairs):
-    monkeypatch.setattr("pcnn_triton.backends.torch_pairs._STORED_PAIRS", stored_pairs)
+def test_matrix_free_interpolation_in_float64():
     inputs = {"features": torch.randn(700, 1), "points": shapes(1, 700)[0], "sigma": 0.04}
-    assert_matches_reference(interpolation(tolerance=0), inputs, "torch", torch.float64, limit=1e-9)
+    assert_matches_reference(interpolation(tolerance=0), inputs, "numba", torch.float64, limit=1e-9)
 
 
 def test_interpolation_fits_a_large_cloud_better_than_density_weights():

@@ -1,39 +1,18 @@
-"""What shows only on a GPU, and the part of it that shows without one."""
+"""What shows only on a GPU."""
 
 import json
 
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
 
 import pcnn_triton as pcnn
 from tests.support.compare import conv_rows_in_float64, convolution, error, evaluate, layer_inputs, shapes
 from tests.support.folders import write_balls
 from tests.support.networks import MODELS, small_model
+from tests.support.precision import matmul_precision
 from tests.support.subprocesses import run_python
 
 gpu = pytest.mark.gpu
-
-
-class Reads(TorchFunctionMode):
-    """Counts the calls that would make the host wait for a GPU. It does not see inside custom ops."""
-
-    count = 0
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        names = ("tolist", "item", "nonzero", "equal", "cpu", "numpy", "__bool__", "__int__", "__float__", "__index__")
-        self.count += getattr(function, "__name__", "") in names
-        return function(*args, **(kwargs or {}))
-
-
-@pytest.mark.parametrize("name", MODELS)
-@pytest.mark.parametrize("check", [True, False])
-def test_a_dense_model_reads_values_once_at_most(name, check):
-    model, points = small_model(name, check=check), shapes(3, 40)
-    options = {"category": torch.tensor([0, 1, 2])} if name == "segmenter" else {}
-    with Reads() as reads:
-        model(points, **options)
-    assert reads.count == check
 
 
 @gpu
@@ -61,7 +40,7 @@ def test_a_step_captures_in_a_cuda_graph_and_drops_no_neighbour(name, training):
 @gpu
 def test_a_side_stream_and_a_device_that_is_not_current():
     inputs = layer_inputs(shapes(2, 500), 20, 24, torch.tensor(0.05))
-    expected = evaluate(convolution(), inputs, "torch", torch.float64)
+    expected = evaluate(convolution(), inputs, "numba", torch.float64)
     device = torch.device("cuda", torch.cuda.device_count() - 1)
     with torch.cuda.stream(torch.cuda.Stream(device)), torch.cuda.device(0):
         actual = evaluate(
@@ -72,13 +51,13 @@ def test_a_side_stream_and_a_device_that_is_not_current():
 
 
 @gpu
-def test_tf32_follows_torchs_switch(monkeypatch):
+def test_tf32_follows_torchs_switch():
     points, features = shapes(1, 1000).cuda(), torch.randn(1, 1000, 32).cuda()
     exact = pcnn.upsample(features.double(), pcnn.Cloud(points, 0.05, backend="reference"), points)
     errors = {}
     for precision in ("ieee", "tf32"):
-        monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
-        errors[precision] = error(pcnn.upsample(features, pcnn.Cloud(points, 0.05), points), exact)
+        with matmul_precision(precision):
+            errors[precision] = error(pcnn.upsample(features, pcnn.Cloud(points, 0.05), points), exact)
     assert errors["ieee"] < 1e-5 and errors["tf32"] < 3e-3
     assert errors["tf32"] > 1e-5 or torch.version.hip or torch.cuda.get_device_capability() < (8, 0)
 

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from pcnn_triton.backends import torch_plan
-from pcnn_triton.backends.interface import Taps
+from pcnn_triton.backends import search
 from tests.support.compare import (
     assert_matches_reference,
     conv_rows_in_float64,
@@ -65,7 +64,7 @@ def test_an_unsorted_batch_comes_back_in_input_order(any_backend):
 
 @pytest.mark.parametrize("sparse", [0, 3000])
 def test_five_thousand_points_within_one_sigma_all_count(backend, sparse):
-    cluster = 5000 if backend == "torch" or torch.cuda.is_available() else 1200  # the interpreter is slow
+    cluster = 5000 if backend != "triton" or torch.cuda.is_available() else 1200  # the interpreter is slow
     points = torch.cat([torch.rand(cluster, 3) / 200, 10 * torch.rand(sparse, 3)])
     features, weight, order = torch.rand(len(points), 2), torch.rand(27, 2, 3), torch.randperm(len(points))
     rows = torch.tensor([0, 17, len(points) - 1])
@@ -113,9 +112,12 @@ def test_coarsely_rounded_points_warn():
 @pytest.mark.filterwarnings("error")
 def test_one_outlier_neither_warns_nor_widens_the_search():
     def evaluated_pairs(points):
-        tiling = pcnn.Cloud(points, 0.007).tiling
-        taps = Taps(torch.tensor([0.007]), torch.zeros(1, 3), torch.tensor(1.0), (), ((0, 0, 0),), 1e-6)
-        return sum(group.sources.numel() for group in torch_plan.groups(tiling, tiling, taps, 8, 2**16, 2**20))
+        """Between each leaf's box and the points within its reach."""
+        tiling, leaves = pcnn.Cloud(points, 0.007).tiling, len(points) // 16 + 1
+        low, negated_high = tiling.boxes[:, :leaves].chunk(2)
+        bounds = torch.zeros(leaves, dtype=torch.int64), torch.full((leaves,), len(points))
+        probes = search.Probes(low, -negated_high, torch.full((leaves,), 0.04**2), *bounds)
+        return sum(len(found.positions) for found in search.search(tiling, probes))
 
     points = shapes(1, 20_000)[0]
     assert evaluated_pairs(torch.cat([points, torch.full((1, 3), 1e12)])) < 1.25 * evaluated_pairs(points)
@@ -182,7 +184,7 @@ def test_two_runs_are_bitwise_equal(backend, c_in, c_out):
 
 
 def test_many_tiny_clouds(backend):
-    clouds = 70_000 if backend == "torch" or torch.cuda.is_available() else 20  # the interpreter is slow
+    clouds = 70_000 if backend != "triton" or torch.cuda.is_available() else 20  # the interpreter is slow
     inputs = layer_inputs(torch.rand(2 * clouds, 3) / 5, 2, 3)
     options = {"batch": torch.arange(2 * clouds) // 2}
     assert_matches_reference(convolution(options), inputs, backend)

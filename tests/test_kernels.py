@@ -21,6 +21,7 @@ interpreted = pytest.mark.skipif(torch.cuda.is_available(), reason="looks inside
 )
 def test_each_familys_tiles(triton_backend, monkeypatch, family, c_in, c_out):
     monkeypatch.setattr("pcnn_triton_kernels.runtime.family", lambda: family)
+    monkeypatch.setattr("pcnn_triton_kernels.tiles._FULL_GPU", 3)
     inputs = layer_inputs(torch.rand(90, 2) * torch.tensor([6, 1]), c_in, c_out)
     assert_matches_reference(convolution({"ptr": torch.tensor([0, 70, 90])}), inputs, triton_backend)
 
@@ -64,9 +65,9 @@ def test_tiles_are_skipped_as_the_benchmarks_count_them(triton_backend, monkeypa
 
 @pytest.mark.parametrize("count", [40_000, 1_100_000])
 def test_deep_trees(triton_backend, count):
-    """The k-d order comes from torch here, which the interpreter would take minutes over."""
+    """The k-d order comes from Numba here, which the interpreter would take minutes over."""
     points, features, weight = shapes(1, count)[0], torch.rand(count, 5), torch.rand(27, 5, 5)
-    cloud, query = pcnn.Cloud(points, count**-0.5, backend="torch"), points[:1]
+    cloud, query = pcnn.Cloud(points, count**-0.5, backend="numba"), points[:1]
     expected = pcnn.conv(features, cloud, weight, query=query, extension="uniform")
     cloud.backend = triton_backend
     assert torch.allclose(pcnn.conv(features, cloud, weight, query=query, extension="uniform"), expected, rtol=1e-5)
@@ -110,3 +111,32 @@ def test_without_a_working_triton_auto_warns_once_and_triton_raises(monkeypatch,
     assert len(caught) == 1
     with pytest.raises(RuntimeError, match=remedy):
         backends.load("triton", device)
+
+
+@pytest.mark.parametrize("c_in", [3, 20])
+def test_programs_that_share_out_the_taps(triton_backend, monkeypatch, c_in):
+    monkeypatch.setattr("pcnn_triton_kernels.tiles.tap_parts", lambda taps, programs: min(taps, 4))
+    assert_matches_reference(convolution(), layer_inputs(torch.rand(2, 30, 2), c_in, 23 - c_in), triton_backend)
+
+
+@pytest.mark.parametrize("programs", [1, 128, 469, 512, 999, 1000, 10**6])
+def test_the_transposed_sum_fills_a_gpu_where_its_taps_allow(monkeypatch, programs):
+    from pcnn_triton_kernels import runtime, tiles
+
+    monkeypatch.setattr(runtime, "family", lambda: "hopper")
+    parts = tiles.tap_parts(27, programs)
+    assert min(1000, 27 * programs) <= parts * programs and (parts == 1) == (programs >= 1000)
+
+
+@interpreted
+def test_farthest_points_take_the_steps_that_the_benchmarks_count(triton_backend, monkeypatch):
+    from bench import sampling_steps
+    from pcnn_triton_kernels import farthest_points
+
+    steps, absorb = [], farthest_points._absorb
+    monkeypatch.setattr(farthest_points, "_absorb", lambda *arguments: steps.append(1) or absorb(*arguments))
+    for name, value in {"RESIDENT_POINTS": 0, "_STEP": 32, "_FEWEST_TILES": 2, "_MOST_TILE_BYTES": 32}.items():
+        monkeypatch.setattr(farthest_points, name, value)
+    points = torch.rand(500, 3)
+    pcnn.farthest_points(pcnn.Cloud(points, 0.1, backend=triton_backend), 25, 0)
+    assert 25 + len(steps) == sampling_steps.count_steps(points, 25) < 25 * 16

@@ -112,3 +112,11 @@ def test_the_norm_without_branches_is_batch_norm(momentum):
     for training in (True, True, False):
         rows = 3 * torch.randn(9, 4) + 1
         assert error(ours.train(training)._without_branches(rows), theirs.train(training)(rows)) < 1e-6
+
+
+@pytest.mark.parametrize(("levels", "least_sigma"), [((0.25,), 0), ((64,), 1024**-0.5)])
+def test_the_first_sigma_follows_the_points_if_the_levels_do(levels, least_sigma):
+    model, sigmas = pcnn.models.ResidualSegmenter(3, levels=levels, widths=(8,), depths=(0,)), []
+    model.stem.conv.register_forward_pre_hook(lambda _, arguments: sigmas.append(float(arguments[1].sigma)))
+    model(shapes(1, 6400)[0])
+    assert sigmas == [pytest.approx(max(1 / 80, least_sigma))]

@@ -106,7 +106,7 @@ def test_double_backward_through_networks(name):
         second = torch.autograd.grad(slope.square().sum(), [points, *model.parameters()])
         return torch.cat([part.flatten() for part in second])
 
-    assert error(run("torch"), run("reference")) < 1e-4
+    assert error(run("numba"), run("reference")) < 1e-4
 
 
 def test_double_backward_is_not_dense():
@@ -124,7 +124,7 @@ def test_function_transforms_are_right_or_raise(transform, name):
     inputs = layer_inputs(torch.rand(10, 3), sigma=torch.tensor(0.3))
     value = inputs[name]
 
-    def function(value, backend="torch"):
+    def function(value, backend="auto"):
         return convolution({"check": False})(backend, **inputs | {name: value}).sum()
 
     def dual():
@@ -232,7 +232,7 @@ def test_a_pytorch_geometric_batch_as_it_comes(name):
 def test_import_touches_neither_triton_nor_cuda_and_workers_can_pool():
     script = """
 import sys, torch, pcnn_triton as pcnn
-assert not {"triton", "pcnn_triton_kernels", "scipy"} & set(sys.modules) and not torch.cuda.is_initialized()
+assert not {"triton", "numba", "pcnn_triton_kernels", "scipy"} & set(sys.modules) and not torch.cuda.is_initialized()
 def pooled(items):
     return pcnn.pool(items[0], pcnn.Cloud(items[0], 0.1), 8)
 items = list(torch.rand(4, 50, 3))
@@ -263,13 +263,13 @@ def test_the_norms_can_be_converted_to_sync_batch_norm():
 def test_interpolation_keeps_its_accuracy_under_autocast():
     inputs, function = layer_inputs(shapes(1, 400), sigma=0.2), convolution(extension="interpolate")
     with torch.autocast("cpu", torch.bfloat16):
-        out = function("torch", **inputs)
-    assert out.dtype == torch.bfloat16 and error(out, function("torch", **inputs)) < 4e-3
+        out = function("auto", **inputs)
+    assert out.dtype == torch.bfloat16 and error(out, function("auto", **inputs)) < 4e-3
 
 
 def test_float16_products_on_the_torch_backend(monkeypatch):
     """As on a GPU: the CPU would widen them."""
-    monkeypatch.setattr("pcnn_triton.restriction._is_native", lambda *_: True)
+    monkeypatch.setattr("pcnn_triton.restriction._gains_from", lambda *_: True)
     inputs = layer_inputs(shapes(1, 400), 4, 8, sigma=0.05)
     with torch.autocast("cpu", torch.float16):
         out = convolution()("torch", **inputs)

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pcnn_triton as pcnn
-from pcnn_triton.backends import sampling_rounds, torch_sampling
 from tests.support.compare import assert_matches_reference, error, shapes
 
 
@@ -21,16 +20,13 @@ def centres_and_cells(cloud, count, start=None):
     return pcnn.farthest_points(cloud, count, start), (labelled / shares).round().long()[..., 0]
 
 
-@pytest.fixture(params=["small", "large"])
-def sampler(request, backend, monkeypatch):
-    """Each backend has a method for small clouds and another for large ones."""
-    if request.param == "large":
-        monkeypatch.setattr(torch_sampling, "_STEPWISE_DISTANCES", 0)
-        if backend == "triton":
-            monkeypatch.setattr("pcnn_triton_kernels.farthest_points.RESIDENT_POINTS", 0)
-            monkeypatch.setattr("pcnn_triton_kernels.farthest_points._STEP", 32)
-            monkeypatch.setattr("pcnn_triton_kernels.farthest_points._TILES", 4)
-    return backend
+@pytest.fixture(params=["numba", *(pytest.param(name, marks=pytest.mark.kernels) for name in ("triton", "tiled"))])
+def sampler(request, monkeypatch):
+    """Triton has a kernel for small clouds and another for large ones."""
+    if request.param == "tiled":
+        for name, value in {"RESIDENT_POINTS": 0, "_STEP": 32, "_FEWEST_TILES": 2, "_MOST_TILE_BYTES": 16}.items():
+            monkeypatch.setattr(f"pcnn_triton_kernels.farthest_points.{name}", value)
+    return request.getfixturevalue("numba_backend" if request.param == "numba" else "triton_backend")
 
 
 def test_the_reference_follows_the_definition():
@@ -66,11 +62,21 @@ def test_every_backend_breaks_ties_alike(sampler):
 
 
 @pytest.mark.parametrize("steps", [60, 10**6], ids=["lattice", "generic"])
-def test_rounds_are_exact_on_a_large_cloud(monkeypatch, steps):
-    cloud = pcnn.Cloud((shapes(1, 20_000)[0] * steps).round() / steps, 0.01)
-    in_rounds = centres_and_cells(cloud, 5000)
-    monkeypatch.setattr(torch_sampling, "_STEPWISE_DISTANCES", 2**62)
-    assert all(map(torch.equal, in_rounds, centres_and_cells(cloud, 5000)))
+def test_the_tree_of_a_large_cloud_changes_nothing(numba_backend, steps):
+    points = (shapes(1, 9000)[0] * steps).round() / steps
+    actual, expected = (
+        centres_and_cells(pcnn.Cloud(points, 0.01, ptr=torch.tensor([0, 37, 9000]), backend=name), 2000)
+        for name in (numba_backend, "reference")
+    )
+    assert all(map(torch.equal, actual, expected))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-12, 0), (1e12, 0), (1, -1e3)])
+def test_the_default_start_is_the_farthest_from_the_centroid(any_backend, dtype, scale, shift):
+    points = (torch.randn(5, 40, 3, dtype=torch.float64) * scale + shift).to(dtype)
+    expected = (points.double() - points.double().mean(1, keepdim=True)).norm(dim=2).argmax(1, keepdim=True)
+    assert torch.equal(pcnn.farthest_points(pcnn.Cloud(points, float(scale), backend=any_backend), 1), expected)
 
 
 def test_a_shuffled_grid_pools_to_the_same_centres_and_cells(any_backend):
@@ -94,7 +100,7 @@ def test_identical_points_each_keep_a_cell(sampler):
 
 def test_small_and_empty_clouds_give_what_they_have(any_backend):
     cloud = pcnn.Cloud(torch.rand(103, 3), 0.1, ptr=torch.tensor([0, 3, 3, 103]), backend=any_backend, tolerance=1e-3)
-    pooled, coarse = pcnn.pool(torch.randn(103, 4), cloud, 5)
+    pooled, coarse = pcnn.pool(torch.randn(103, 4), cloud, 5, sigma_rule="paper")
     assert pooled.shape == (8, 4)
     assert coarse.batch.tolist() == [0] * 3 + [2] * 5
     assert error(coarse.sigma, 0.1 * torch.tensor([1, 1, 20**0.5])) < 1e-6
@@ -147,16 +153,36 @@ def test_equal_maxima_share_the_gradient():
     assert features.grad.flatten().tolist() == [0.5, 0.5, 0]
 
 
-def test_copies_of_a_centre_search_for_nothing(monkeypatch):
-    """A scan padded with zeros would otherwise take quadratic time."""
-    found, search = [], sampling_rounds.search
-
-    def counted(*arguments):
-        for part in search(*arguments):
-            found.append(len(part.positions))
-            yield part
-
-    monkeypatch.setattr(sampling_rounds, "search", counted)
+def test_copies_of_a_centre_come_last():
     centres = pcnn.farthest_points(pcnn.Cloud(torch.cat([shapes(1, 500)[0], torch.zeros(20_000, 3)]), 0.1), 5000)
     assert centres.sort().values.tolist() == list(range(5000))
-    assert 0 < sum(found) < 20 * 20_000
+
+
+def sweep(count):
+    """Ground as a spinning scanner samples it: the density falls with the square of the range."""
+    distance, angle = 2 * 30 ** torch.rand(count), 2 * torch.pi * torch.rand(count)
+    return torch.stack([distance * angle.cos(), distance * angle.sin(), 0 * angle], 1)
+
+
+def share_without_a_neighbour(cloud):
+    distances = torch.cdist(cloud.points, cloud.points).fill_diagonal_(torch.inf)
+    return float((distances.amin(1) > 4 * cloud.sigma).float().mean())
+
+
+def test_the_coarse_sigma_follows_uneven_sampling():
+    points = sweep(20_000)
+    cloud = paper = pcnn.Cloud(points, pcnn.suggest_sigma(points))
+    for _ in range(3):
+        cloud = pcnn.pool(cloud.points, cloud, ratio=0.25)[1]
+        paper = pcnn.pool(paper.points, paper, ratio=0.25, sigma_rule="paper")[1]
+        assert share_without_a_neighbour(cloud) < 0.04
+        assert 0.6 < cloud.sigma / pcnn.suggest_sigma(cloud.points) < 1.4
+    assert share_without_a_neighbour(paper) > 0.2 and error(paper.sigma, 8 * pcnn.suggest_sigma(points)) < 0.01
+
+
+def test_the_coarse_sigma_is_the_papers_for_even_sampling_and_ignores_the_batch():
+    points = torch.stack([torch.nn.functional.normalize(torch.randn(4000, 3), dim=1), sweep(4000)])
+    sigma = pcnn.suggest_sigma(points)
+    together = pcnn.pool(points, pcnn.Cloud(points, sigma), 1000)[1].sigma
+    alone = pcnn.pool(points[1], pcnn.Cloud(points[1], sigma[1]), 1000)[1].sigma
+    assert error(together[0], 2 * sigma[0]) < 1e-6 and alone.ndim == 0 and together[1] == alone > 2.5 * sigma[1]

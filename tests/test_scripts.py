@@ -10,7 +10,7 @@ import torch
 
 import pcnn_triton as pcnn
 import pcnn_triton_cli as cli
-from pcnn_triton.backends import torch_gaussians
+from pcnn_triton.backends import torch_backend
 from tests.support.compare import ROOT
 from tests.support.subprocesses import run_python
 
@@ -23,7 +23,7 @@ def test_check_passes_and_prints_errors_and_timings(backend, capsys):
 
 
 def test_check_fails_on_a_wrong_backend(monkeypatch, capsys):
-    monkeypatch.setattr(torch_gaussians, "EXP2_UNIT", torch_gaussians.EXP2_UNIT * 1.0001)
+    monkeypatch.setattr(torch_backend, "derivative_factor", lambda *_: 1.0001)
     assert cli.main(["check", "--backend", "torch", "--points", "40"]) == 1
     assert "MISMATCH in output" in capsys.readouterr().out
 

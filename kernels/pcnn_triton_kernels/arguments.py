@@ -5,24 +5,23 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
 from pcnn_triton_kernels import runtime
-from pcnn_triton_kernels.tiles import Tile
+from pcnn_triton_kernels.tiles import Tile, power_of_2
 
 
 class Side(NamedTuple):
     """Points in spatial order, cloud after cloud."""
 
+    points: int
     order: Tensor  # [P]: the row of values that belongs to each position
     ptr: Tensor  # [B+1]
-    coords: Tensor  # [D,≥P]: what boxes are compared with
-    leading: Tensor  # what is subtracted: the coordinates in the accumulator's dtype
-    residual: Tensor | None  # what rounding to that dtype left out
-    levels: tuple[Tensor, ...]  # [2D,nodes] boxes as (low, -high), leaves first
+    coords: Tensor  # [D,padded]
+    split: Tensor | None  # [2D,padded]: float64 coordinates as float32, then what that rounding left out
+    boxes: Tensor  # [2D,nodes] as (low, -high), level after level, leaves first
+    depth: int  # of the levels that are filled
 
 
 class Problem(NamedTuple):
@@ -39,7 +38,7 @@ class Problem(NamedTuple):
 
     @property
     def taps(self) -> int:
-        return len(self.offsets) * len(self.orders)
+        return self.offsets.shape[0] * len(self.orders)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,12 +67,37 @@ class Spec:
 
 
 @functools.cache
-def _spec(**fields: Any) -> Spec:
+def _spec(
+    filter: tuple[Any, ...], tile: Tile, channels: int, roles: tuple[bool, int, bool], tree: tuple[bool, int], mode: str
+) -> Spec:
     """One object for each set of values, so that Triton's cache can look it up by identity."""
+    ((offsets, dims), grid, orders), (rows_are_targets, row_taps, is_chunk), (has_residual, depth) = filter, roles, tree
+    grid = grid or (1,) * dims
 
     def constant(value: Any) -> Any:
         return tuple(map(constant, value)) if isinstance(value, tuple) else tl.constexpr(value)
 
+    fields = {
+        "dims": dims,
+        "offsets": offsets,
+        "grid": grid,
+        "grid_strides": tuple(math.prod(grid[axis + 1 :]) for axis in range(dims)),
+        "orders": orders,
+        "derivatives": len(orders),
+        "channels": channels,
+        "rows_are_targets": rows_are_targets,
+        "row_taps": row_taps,
+        "column_taps": 1 if rows_are_targets else offsets * len(orders),
+        "is_chunk": is_chunk,
+        "has_residual": has_residual,
+        "depth": depth,
+        "precision": mode,
+        "rows": tile.rows,
+        "columns": tile.columns,
+        "channel_block": tile.channels,
+        "box_points": min(power_of_2(tile.rows // row_taps + 2), tile.rows),
+        "offset_block": min(power_of_2(offsets), 32),
+    }
     return Spec(**{name: constant(value) for name, value in fields.items()})
 
 
@@ -85,52 +109,38 @@ def launch(
     tile: Tile,
     tensors: tuple[Tensor, ...],
     *,
-    splits_channels: bool = False,
+    programs_per_block: int = 1,
     row_taps: int | None = None,
 ) -> None:
     """Run `kernel(*tensors, ...)` for the targets at positions `chunk`. The first tensor holds values."""
     rows, columns = (problem.targets, problem.sources) if rows_are_targets else (problem.sources, problem.targets)
-    first, last = (0, len(problem.targets.order)) if chunk is None else (chunk.start, chunk.stop)
+    first, last = (0, problem.targets.points) if chunk is None else (chunk.start, chunk.stop)
     row_taps = row_taps or (problem.taps if rows_are_targets else 1)
-    channels, clouds = tensors[0].shape[-1], len(problem.sigma)
-    grid = problem.grid or (1,) * problem.offsets.shape[1]
+    values, clouds = tensors[0], problem.sigma.shape[0]
     spec = _spec(
-        dims=problem.offsets.shape[1],
-        offsets=len(problem.offsets),
-        grid=grid,
-        grid_strides=tuple(math.prod(grid[axis + 1 :]) for axis in range(len(grid))),
-        orders=problem.orders,
-        derivatives=len(problem.orders),
-        channels=channels,
-        rows_are_targets=rows_are_targets,
-        row_taps=row_taps,
-        column_taps=1 if rows_are_targets else problem.taps,
-        is_chunk=chunk is not None,
-        has_residual=rows.residual is not None,
-        depth=len(columns.levels),
-        precision=runtime.dot_precision(tensors[0].dtype),
-        rows=tile.rows,
-        columns=tile.columns,
-        channel_block=tile.channels,
-        box_points=min(triton.next_power_of_2(tile.rows // row_taps + 2), tile.rows),
-        offset_block=min(triton.next_power_of_2(len(problem.offsets)), 32),
+        (problem.offsets.shape, problem.grid, problem.orders),
+        tile,
+        values.shape[-1],
+        (rows_are_targets, row_taps, chunk is not None),
+        (rows.split is not None, columns.depth),
+        runtime.dot_precision(values.dtype),
     )
-    begin, end = (first, last) if rows_are_targets else (0, len(rows.order))
+    begin, end = (first, last) if rows_are_targets else (0, rows.points)
     # A block of rows that straddles clouds is visited once for each.
     blocks = end * row_taps // tile.rows - begin * row_taps // tile.rows + clouds
-    programs = blocks * (triton.cdiv(channels, tile.channels) if splits_channels else 1)
-    reach_squared = -math.log2(problem.tolerance) if problem.tolerance else torch.inf
-    kernel[(programs,)](
+    kernel[(blocks * programs_per_block,)](
         *tensors,
         _pointers(rows),
         _pointers(columns),
-        (*columns.levels, columns.levels[0].stride(0)),
+        (columns.boxes, columns.boxes.shape[1]),
         (problem.sigma, problem.offsets, problem.width),
         problem.sigma.stride(0),
         clouds,
         first,
         last,
-        reach_squared,
+        columns.points,
+        programs_per_block,
+        -math.log2(problem.tolerance) if problem.tolerance else math.inf,
         spec,
         num_warps=tile.warps,
         num_stages=1,
@@ -139,10 +149,10 @@ def launch(
     )
 
 
-COUNTS = ["sigma_stride", "clouds", "first", "last"]
+COUNTS = ["sigma_stride", "clouds", "first", "last", "column_count", "programs_per_block"]
 """The launch's integers that must not specialise a kernel."""
 
 
 def _pointers(side: Side) -> tuple[Any, ...]:
-    residual = side.leading if side.residual is None else side.residual
-    return side.order, side.ptr, side.coords, side.leading, residual, side.coords.stride(0)
+    pointers = side.order, side.ptr, side.coords, side.coords.shape[1]
+    return pointers if side.split is None else (*pointers, side.split)

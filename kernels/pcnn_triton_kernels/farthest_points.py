@@ -1,7 +1,6 @@
 """Farthest-point sampling, with each point's nearest centre as a by-product. One program samples one cloud.
 
-Points are known by rank, and the lower rank wins a tie. Products and sums are not fused, so that distances
-round exactly as they do on the other backends.
+Products and sums are not fused, so that distances round exactly as they do on the other backends.
 """
 
 import torch
@@ -10,21 +9,23 @@ import triton.language as tl
 from torch import Tensor
 
 from pcnn_triton_kernels import runtime
+from pcnn_triton_kernels.tiles import power_of_2
 
 RESIDENT_POINTS = 4096
-_TILES = 512
+_FEWEST_TILES = 512
+_MOST_TILE_BYTES = 1 << 14  # for each number that the tiles keep in registers
 _STEP = 512
 
 
 @runtime.launcher
 def sample_resident(
-    coords: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor, total: int, largest: int
+    coords: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor, total: int, largest: int, order: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """For clouds that fit in registers. `coords` is `[D,P]`, by rank. Returns centres and cells, by rank."""
-    centres, cells = _outputs(coords, total)
+    """For clouds that fit in registers. `order` is the index of each column of `coords`, and results are by index."""
+    centres, cells = _outputs(order, total)
     block = max(4 ** ((max(largest - 1, 1).bit_length() + 1) // 2), 256)
-    _resident_kernel[(len(start),)](
-        *(coords, ptr, start, out_ptr, centres, cells, coords.stride(0), len(coords), block),
+    _resident_kernel[(start.shape[0],)](
+        *(coords, order, ptr, start, out_ptr, centres, cells, coords.stride(0), coords.shape[0], block),
         num_warps=max(block // 512, 1) * (coords.element_size() // 4),
         enable_fp_fusion=False,
     )
@@ -35,13 +36,16 @@ def sample_resident(
 def sample_tiled(
     coords: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor, total: int, largest: int, spatial: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """For any size. `spatial` lists the ranks in spatial order, so a centre touches only tiles near it."""
-    centres, cells = _outputs(coords, total)
+    """For any size. Points are known by rank, and the lower rank wins a tie.
+
+    `spatial` lists the ranks in spatial order, so a centre touches only the tiles near it.
+    """
+    centres, cells = _outputs(spatial, total)
     nearest = torch.full_like(coords[0], torch.inf)
-    tile_size = max(triton.next_power_of_2(triton.cdiv(largest, _TILES)), _STEP)
+    tiles, tile_size = tiled_shape(largest, coords.element_size())
     _tiled_kernel[(len(start),)](
         *(coords, coords[:, spatial].contiguous(), spatial, ptr, start, out_ptr, centres, cells, nearest),
-        *(coords.stride(0), tile_size, len(coords), _TILES, _STEP),
+        *(coords.stride(0), tile_size, len(coords), tiles, _STEP),
         num_warps=8,
         **runtime.without_spills(),
         enable_fp_fusion=False,
@@ -49,9 +53,16 @@ def sample_tiled(
     return centres, cells
 
 
-def _outputs(coords: Tensor, total: int) -> tuple[Tensor, Tensor]:
-    centres, cells = (runtime.output((count,), torch.int64, coords.device) for count in (total, coords.shape[1]))
-    return centres, cells
+def tiled_shape(largest: int, coordinate_bytes: int) -> tuple[int, int]:
+    """How many tiles, and their size. All are tested at once, so while registers last, a tile is one step."""
+    tiles = min(max(power_of_2(-(-largest // _STEP)), _FEWEST_TILES), _MOST_TILE_BYTES // coordinate_bytes)
+    return tiles, max(power_of_2(-(-largest // tiles)), _STEP)
+
+
+def _outputs(indices: Tensor, total: int) -> tuple[Tensor, Tensor]:
+    return runtime.output((total,), torch.int64, indices.device), runtime.output(
+        indices.shape, torch.int64, indices.device
+    )
 
 
 @triton.jit
@@ -87,6 +98,7 @@ def _bounds(ptr: tl.tensor) -> tl.tuple:
 @triton.jit(do_not_specialize=["stride"])
 def _resident_kernel(
     coords_ptr: tl.tensor,
+    order_ptr: tl.tensor,
     cloud_ptr: tl.tensor,
     start_ptr: tl.tensor,
     out_ptr: tl.tensor,
@@ -99,18 +111,34 @@ def _resident_kernel(
     begin, end = _bounds(cloud_ptr)
     cell, last_cell = _bounds(out_ptr)
     if cell < last_cell:
-        ranks = begin + tl.arange(0, BLOCK)
-        points = _load(coords_ptr, stride, tl.minimum(ranks, end - 1), DIMS)
-        nearest = tl.where(ranks < end, float("inf"), -2).to(points[0].dtype)
-        cells = tl.zeros_like(ranks) + cell
-        chosen = tl.load(start_ptr + tl.program_id(0)).to(tl.int32)
+        lanes = tl.arange(0, BLOCK)
+        live, positions = begin + lanes < end, tl.minimum(begin + lanes, end - 1)
+        points = _load(coords_ptr, stride, positions, DIMS)
+        indices = tl.load(order_ptr + positions).to(tl.int32)
+        nearest = tl.where(live, float("inf"), -2).to(points[0].dtype)
+        cells = tl.zeros_like(lanes) + cell
+        chosen = tl.max(tl.where(live & (indices == tl.load(start_ptr + tl.program_id(0))), lanes, 0), 0)
         while cell < last_cell:
-            tl.store(centres_ptr + cell, chosen)
-            nearest, joins = _absorb(nearest, points, _load(coords_ptr, stride, chosen, DIMS), ranks == chosen)
+            tl.store(centres_ptr + cell, tl.load(order_ptr + begin + chosen))
+            nearest, joins = _absorb(nearest, points, _load(coords_ptr, stride, begin + chosen, DIMS), lanes == chosen)
             cells = tl.where(joins, cell, cells)
-            chosen = _farthest(nearest, ranks)[1]
+            tied = nearest == tl.max(nearest, 0)
+            # One sum gives the lane if there is only one, and otherwise shows that there are more.
+            chosen = tl.sum(tl.where(tied, lanes + BLOCK, 0), 0) - BLOCK
+            if chosen >= BLOCK:
+                chosen = _first_in_rank(tied, points, indices, lanes)
             cell += 1
-        tl.store(cells_ptr + ranks, cells, ranks < end)
+        tl.store(cells_ptr + indices, cells, live)
+
+
+@triton.jit
+def _first_in_rank(tied: tl.tensor, points: tl.tuple, indices: tl.tensor, lanes: tl.tensor) -> tl.tensor:
+    """The tied lane with the least coordinates, then index. NaN counts as infinite, so one always remains."""
+    for axis in tl.static_range(len(points)):
+        keys = tl.where(tied & (points[axis] == points[axis]), points[axis], float("inf"))
+        tied &= keys == tl.min(keys, 0)
+    least = tl.min(tl.where(tied, indices, 0x7FFFFFFF), 0)
+    return tl.max(tl.where(tied & (indices == least), lanes, 0), 0)
 
 
 @triton.jit(do_not_specialize=["stride", "tile_size"])

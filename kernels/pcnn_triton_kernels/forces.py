@@ -45,6 +45,8 @@ def forces_kernel(
     clouds: tl.tensor,
     first: tl.tensor,
     last: tl.tensor,
+    column_count: tl.tensor,
+    programs_per_block: tl.tensor,
     reach_squared: tl.tensor,
     SPEC: tl.constexpr,
 ) -> None:
@@ -62,7 +64,7 @@ def forces_kernel(
         moments: tl.tuple = ()
         for _index in tl.static_range(SPEC.dims + SPEC.rows_are_targets):
             moments = moments + (tl.zeros((SPEC.rows, SPEC.columns), scale.dtype),)
-        moments = walk(moments, context, probe, boxes, _add_columns, SPEC)
+        moments = walk(moments, context, probe, boxes + (column_count,), _add_columns, SPEC)
 
         out = out_ptr + out_rows * len(moments)
         dilation = tl.sum(moments[len(moments) - 1], 1)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from pcnn_triton_kernels.traversal import EXP2_UNIT, LEADING, ORDER, RESIDUAL, load_axis
+from pcnn_triton_kernels.traversal import COORDS, EXP2_UNIT, ORDER, SPLIT, load_axis
 
 _FAR = tl.constexpr(1e6)  # keeps 0·distance finite
 
@@ -12,11 +12,12 @@ _FAR = tl.constexpr(1e6)  # keeps 0·distance finite
 def load_points(side: tl.tuple, positions: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
     """The coordinates by axis, then their residuals if there are any."""
     points: tl.tuple = ()
-    for axis in tl.static_range(SPEC.dims):
-        points = points + (load_axis(side, LEADING, axis, positions),)
     if SPEC.has_residual:
+        for row in tl.static_range(2 * SPEC.dims):
+            points = points + (load_axis(side, SPLIT, row, positions),)
+    else:
         for axis in tl.static_range(SPEC.dims):
-            points = points + (load_axis(side, RESIDUAL, axis, positions),)
+            points = points + (load_axis(side, COORDS, axis, positions),)
     return points
 
 

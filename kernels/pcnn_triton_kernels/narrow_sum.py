@@ -18,7 +18,7 @@ _MAX_SUMS = 108  # one register each, or two in float64
 
 
 def applies(problem: Problem, values: Tensor) -> bool:
-    separates = bool(problem.grid) or len(problem.offsets) == 1
+    separates = bool(problem.grid) or problem.offsets.shape[0] == 1
     registers = problem.taps * values.shape[1] * (3 if values.dtype == torch.float64 else 1)
     has_derivatives = any(map(any, problem.orders))
     fits = values.shape[1] <= _MAX_CHANNELS and problem.taps <= 27 and registers <= _MAX_SUMS
@@ -37,6 +37,8 @@ def narrow_sum_kernel(
     clouds: tl.tensor,
     first: tl.tensor,
     last: tl.tensor,
+    column_count: tl.tensor,
+    programs_per_block: tl.tensor,
     reach_squared: tl.tensor,
     SPEC: tl.constexpr,
 ) -> None:
@@ -54,7 +56,7 @@ def narrow_sum_kernel(
         for _index in tl.static_range(SPEC.offsets * SPEC.channels):
             sums = sums + (tl.zeros((SPEC.rows, SPEC.columns), scale.dtype),)
         context = (values_ptr, columns, first, load_points(rows, positions, SPEC), scale, lines)
-        sums = walk(sums, context, probe, boxes, _add_columns, SPEC)
+        sums = walk(sums, context, probe, boxes + (column_count,), _add_columns, SPEC)
 
         out = out_ptr + value_rows(rows, positions, live, first, True, SPEC) * (SPEC.offsets * SPEC.channels)
         for index in tl.static_range(SPEC.offsets * SPEC.channels):

@@ -1,9 +1,8 @@
 """What a launch needs to know about Triton and the device."""
 
-import contextlib
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 import triton
@@ -47,7 +46,9 @@ def launcher(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
     @functools.wraps(function)
     def guarded(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         first = cast(Tensor, arguments[0])
-        with torch.cuda.device(first.device) if first.is_cuda else contextlib.nullcontext():
+        if not first.is_cuda or first.get_device() == torch.cuda.current_device():
+            return function(*arguments, **options)
+        with torch.cuda.device(first.device):
             return function(*arguments, **options)
 
     return guarded
@@ -62,7 +63,13 @@ def family() -> str:
     """The kinds of target that want different tiles."""
     if INTERPRETED:
         return "interpreter"
-    target = triton.runtime.driver.active.get_current_target()
+    driver = triton.runtime.driver.active
+    return _family(driver, driver.get_current_device())
+
+
+@functools.cache
+def _family(driver: Any, device: int) -> str:
+    target = driver.get_current_target()
     return "amd" if target.backend == "hip" else "hopper" if target.arch == 90 else "nvidia"
 
 

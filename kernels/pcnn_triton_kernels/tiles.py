@@ -1,10 +1,8 @@
 """Tile sizes, by rule. They come from register and instruction counts; `bench/sweep.py` times alternatives."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
-import triton
 from torch import Tensor
 
 from pcnn_triton_kernels import runtime
@@ -13,17 +11,34 @@ if TYPE_CHECKING:
     from pcnn_triton_kernels.arguments import Problem
 
 
-@dataclass(frozen=True)
-class Tile:
+_FULL_GPU = 1000  # programs: several for each of an H100's 132 multiprocessors
+
+
+class Tile(NamedTuple):
     rows: int  # (point, tap) pairs or points that one program owns
     columns: int  # points visited in one step
     channels: int
     warps: int
     all_registers: bool = False  # see `runtime.without_spills`
 
+    def channel_blocks(self, values: Tensor) -> int:
+        return -(-values.shape[-1] // self.channels)
+
+
+def power_of_2(least: int) -> int:
+    """Triton's own function for this takes microseconds."""
+    return 1 << (least - 1).bit_length()
+
+
+def tap_parts(taps: int, programs: int) -> int:
+    """Among how many programs the transposed sum shares its taps, where it would otherwise have these `programs`."""
+    wanted = 2 if runtime.family() == "interpreter" else _FULL_GPU
+    longest = max(taps * programs // wanted, 1)
+    return -(-taps // longest)
+
 
 def _block(values: Tensor, most: int) -> int:
-    return min(max(triton.next_power_of_2(values.shape[-1]), 16), most)
+    return min(max(power_of_2(values.shape[-1]), 16), most)
 
 
 def for_sum(problem: "Problem", values: Tensor, rows_are_targets: bool) -> Tile:
@@ -36,7 +51,7 @@ def for_sum(problem: "Problem", values: Tensor, rows_are_targets: bool) -> Tile:
         return Tile(64 if values.dtype == torch.float64 or not has_taps else 128, 16, _block(values, 64), 4)
     if values.dtype == torch.float64:
         return Tile(16, 16, 16, 2, all_registers=True)
-    is_plain = problem.targets.residual is None and not any(map(any, problem.orders))
+    is_plain = problem.targets.split is None and not any(map(any, problem.orders))
     is_triple = runtime.dot_precision(values.dtype) == "tf32x3"
     if family == "hopper":
         is_regular = is_plain and (values.shape[-1] % 16 == 0 or not is_triple)

@@ -8,7 +8,7 @@ FAN_OUT = tl.constexpr(32)
 EXP2_UNIT = tl.constexpr(0.8493218002880191)  # sqrt(log2(e)/2): exp(-v²/2) = exp2(-(v·EXP2_UNIT)²)
 
 # Fields of a side, as `arguments.launch` passes it.
-ORDER, PTR, COORDS, LEADING, RESIDUAL, STRIDE = (tl.constexpr(index) for index in range(6))
+ORDER, PTR, COORDS, STRIDE, SPLIT = (tl.constexpr(index) for index in range(5))
 
 
 @triton.jit
@@ -146,7 +146,7 @@ def _walk_group(
 @triton.jit
 def _pop(bits: tl.tensor) -> tl.tuple:
     """The index of the lowest set bit, negative if there is none, and the other bits."""
-    others = bits & (bits - 1)
+    others = bits & (bits.to(tl.int64) - 1).to(tl.int32)  # in int32, the top bit alone would overflow
     exponent = ((bits ^ others).to(tl.float32).to(tl.int32, bitcast=True) >> 23) & 255
     return exponent - 127, others
 
@@ -160,11 +160,14 @@ def _near_siblings(
     SIZE: tl.constexpr = LEAF * FAN_OUT**LEVEL
     lanes = tl.arange(0, FAN_OUT)
     nodes = group * FAN_OUT + lanes
+    level_ptr, stride, count = boxes
+    for below_level in tl.static_range(LEVEL):  # as `tiling.level_starts`
+        level_ptr += (count // (LEAF * FAN_OUT ** (below_level + 1)) + 1) * FAN_OUT
     distance = tl.zeros((FAN_OUT,), scale.dtype)
     for axis in tl.static_range(SPEC.dims):
         low, high, below, above = extents[axis]
-        node_low = tl.load(boxes[LEVEL] + axis * boxes[SPEC.depth] + nodes)
-        node_high = -tl.load(boxes[LEVEL] + (SPEC.dims + axis) * boxes[SPEC.depth] + nodes)
+        node_low = tl.load(level_ptr + axis * stride + nodes)
+        node_high = -tl.load(level_ptr + (SPEC.dims + axis) * stride + nodes)
         gap = tl.maximum(
             (node_low - high).to(scale.dtype) * scale - above, (low - node_high).to(scale.dtype) * scale - below
         )

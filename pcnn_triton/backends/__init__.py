@@ -1,7 +1,8 @@
-"""Choose a backend. Nothing here imports Triton until a computation needs it."""
+"""Choose a backend. Nothing here imports Triton or Numba until a computation needs it."""
 
 import functools
 import importlib
+import os
 import warnings
 from typing import cast
 
@@ -9,16 +10,27 @@ import torch
 
 from pcnn_triton.backends.interface import Backend
 
-NAMES = ("auto", "triton", "torch", "reference")
+NAMES = ("auto", "triton", "numba", "torch", "reference")
+
+IMPORTING_PROCESS = os.getpid()
+"""Any other process that sees this was forked."""
 
 
 def load(name: str, device: torch.device) -> Backend:
     """The sparse backend that runs on `device` under this name. Ops call it when they run, not when traced."""
-    use_triton = name == "triton" or (name == "auto" and device.type == "cuda" and _triton_works(device))
-    if name == "triton" and (problem := _triton_problem(device)):
+    if name == "auto":
+        name = "numba" if device.type == "cpu" else "triton" if device.type == "cuda" else "torch"
+        name = "torch" if name == "triton" and not _triton_works(device) else name
+    elif name == "triton" and (problem := _triton_problem(device)):
         raise RuntimeError(f'backend="triton" cannot run: {problem}')
-    module = "triton_backend" if use_triton else "torch_backend"
-    return cast(Backend, importlib.import_module(f"{__name__}.{module}"))
+    elif name == "numba" and device.type != "cpu":
+        raise RuntimeError(f'backend="numba" cannot run: the tensors are on {device}. Move them to the CPU.')
+    return _module(name)
+
+
+@functools.cache
+def _module(name: str) -> Backend:
+    return cast(Backend, importlib.import_module(f"{__name__}.{name}_backend"))
 
 
 @functools.cache

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pcnn_triton.backends.arrays import flat_nonzero, not_above, ranges
+from pcnn_triton.backends.arrays import ranges
 from pcnn_triton.backends.tiling import FAN_OUT, LEAF, Tiling, depth, level_starts, node_size
 
-_FRONTIER = 1 << 15  # (probe, node) pairs tested in one step: bounds memory, and stays in cache
+_FRONTIER = 1 << 15  # (probe, node) pairs tested in one step, which bounds memory
 
 
 class Probes(NamedTuple):
@@ -44,7 +44,7 @@ def _descend(tiling: Tiling, probes: Probes, level: int, probe: Tensor, node: Te
         owner, parent = probe[part], node[part]
         hits = _near_children(tiling, probes, level, owner, parent)
         fan_out = hits.shape[1]
-        flat = flat_nonzero(hits)
+        flat = hits.flatten().nonzero()[:, 0]
         pair = flat >> (fan_out.bit_length() - 1)
         shift = (parent - torch.arange(len(parent), device=parent.device)) * fan_out
         child = shift.index_select(0, pair).add_(flat)
@@ -81,11 +81,11 @@ def _near_children(tiling: Tiling, probes: Probes, level: int, probe: Tensor, no
     for gap in gaps[1:]:
         distance.addcmul_(gap, gap)
     # Written so that NaN counts as near: a box that holds one bad point must not hide its others.
-    hits = not_above(distance.sub_(probes.reach_squared.index_select(0, probe)[:, None]), 0)
+    hits = ~(distance > probes.reach_squared.index_select(0, probe)[:, None])
 
     size = node_size(level)
     begin, first, last = node * size, probes.first.index_select(0, probe), probes.last.index_select(0, probe)
-    edge = flat_nonzero((begin < first) | (begin + size > last))
+    edge = ((begin < first) | (begin + size > last)).nonzero()[:, 0]
     if len(edge):
         step = size // hits.shape[1]
         begins = begin[edge, None] + torch.arange(0, size, step, device=node.device)

@@ -1,13 +1,10 @@
 """Put points in k-d order, and bound runs of them with a tree of boxes."""
 
-from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-from pcnn_triton.backends.arrays import argsort_rows
 
 LEAF = 16
 FAN_OUT = 32
@@ -21,7 +18,7 @@ class Tiling(NamedTuple):
     order: Tensor  # [P]: the caller's index of the point at each position
     cloud: Tensor  # [P]: the cloud at each position
     ptr: Tensor  # [B+1]: the position where each cloud begins
-    coords: Tensor  # [D, padded_count(P)]: the padding repeats the last point
+    coords: Tensor  # [D, padded_count(P)]: the padding repeats a point
     boxes: Tensor  # [2D, nodes]: lower corners, then negated upper ones; level after level, leaves first
 
 
@@ -41,71 +38,69 @@ def level_starts(count: int) -> list[int]:
 
 def depth(largest_cloud: int) -> int:
     """How many levels it takes to reach a cloud of this size from a few groups of siblings."""
-    return next((level for level in range(1, LEVELS) if largest_cloud <= 2 * node_size(level)), LEVELS)
+    level = 1
+    while level < LEVELS and largest_cloud > 2 * node_size(level):
+        level += 1
+    return level
 
 
-Sorter = Callable[[Tensor, Tensor, Tensor, int, int], None]
-"""Sorts `(coords, order, cloud)` in place, within runs of the first size, down to cells of the second."""
+def tile(points: Tensor, tiling: Tiling, largest: int) -> None:
+    """Fill a tiling's coordinates and boxes from `[P,D]` points, which are in its order, and refine that order.
 
-
-def tile(points: Tensor, batch: Tensor, clouds: int, size: int, finish: tuple[int, Sorter] | None = None) -> Tiling:
-    """Tile `[P,D]` points. `size` is each cloud's point count in a dense batch, and 0 in a packed one.
-
-    Cells are cut at multiples of a power of two, so every aligned run of positions is one k-d cell. A backend
-    may pass `finish`, its own way to sort runs up to some size.
+    Cells are cut at multiples of a power of two, so every aligned run of positions is one k-d cell. No cloud is
+    larger than `largest`.
     """
-    count, dims = points.shape
-    device = points.device
-    if size:
-        cloud, order = batch.clone(), torch.arange(count, device=device)
-        ptr = torch.arange(0, count + 1, size, device=device)
-    else:
-        cloud, order = batch.clamp(0, max(clouds - 1, 0)).sort(stable=True)
-        ptr = torch.searchsorted(cloud, torch.arange(clouds + 1, device=device))
-        points = points[order]
-    coords = points.new_empty(dims, padded_count(count))
-    coords[:, :count] = points.T
-    largest = size or (int(ptr.diff().max()) if count and points.is_cpu else count)
+    count, coords, boxes = points.shape[0], tiling.coords, tiling.boxes
+    coords[:, :count] = sort_large_cells(points, tiling, largest, SMALLEST_CELL)[0].T
+    coords[:, count:] = coords[:, count - 1 : count]
+    leaves = torch.cat([coords, -coords]).view(boxes.shape[0], -1, LEAF)
+    torch.amin(leaves, 2, out=boxes[:, : leaves.shape[1]])
+    bound_levels(tiling, 1)
 
-    run = 1 << max(largest - 1, 0).bit_length()
-    if clouds > 1 and size != run and count:
-        # A cloud crosses at most one multiple of `run`: this makes that cut a spatial one too.
-        _sort_runs(coords, order, cloud, 0, count, size or count, mixed=not size)
-    while run > (finish[0] if finish else SMALLEST_CELL):
+
+def sort_large_cells(points: Tensor, tiling: Tiling, largest: int, smallest: int) -> tuple[Tensor, int]:
+    """Cut cells down to the `smallest` size. Returns the points in their new order, and the size left to cut."""
+    count, clouds = points.shape[0], tiling.ptr.shape[0] - 1
+    is_dense, run = largest * clouds == count, 1 << (largest - 1).bit_length()
+    is_crossed = clouds > 1 and not (is_dense and largest == run)
+    if not is_crossed and run <= smallest:
+        return points, run
+    if 4 * run <= smallest:  # few such clouds cross a multiple of it, and they are mostly within their own reach
+        return points, smallest
+
+    sorted_by = coords, _, _ = points.T.clone(memory_format=torch.contiguous_format), tiling.order, tiling.cloud
+    if is_crossed:
+        # A cloud crosses at most one multiple of `run`: sorting it first makes that cut a spatial one too.
+        _sort_runs(*sorted_by, 0, count, largest if is_dense else count, mixed=not is_dense)
+    while run > smallest:
         whole = count - count % run
-        mixed = clouds > 1 and (not size or size % run != 0)
-        _sort_runs(coords, order, cloud, 0, whole, run, mixed)
+        mixed = clouds > 1 and not (is_dense and largest % run == 0)
+        _sort_runs(*sorted_by, 0, whole, run, mixed)
         if count - whole > run // 2:
-            _sort_runs(coords, order, cloud, whole, count, count - whole, mixed)
+            _sort_runs(*sorted_by, whole, count, count - whole, mixed)
         run //= 2
-    if finish and count:
-        finish[1](coords, order, cloud, run, SMALLEST_CELL)
-    coords[:, count:] = coords[:, count - 1 : count] if count else 0
-    return Tiling(order, cloud, ptr, coords, _boxes(coords, count))
+    return coords.T, run
+
+
+def bound_levels(tiling: Tiling, first: int) -> None:
+    """Fill the boxes from this level up."""
+    count, boxes = tiling.order.shape[0], tiling.boxes
+    for level in range(first, depth(count)):
+        starts = level_starts(count)
+        below = boxes[:, starts[level - 1] : starts[level]].view(boxes.shape[0], -1, FAN_OUT)
+        torch.amin(below, 2, out=boxes[:, starts[level] : starts[level] + below.shape[1]])
 
 
 def _sort_runs(coords: Tensor, order: Tensor, cloud: Tensor, first: int, last: int, run: int, mixed: bool) -> None:
     """Sort each run of positions along its longest axis. In `mixed` runs, clouds keep their places."""
     if first == last:
         return
-    cells = coords[:, first:last].unflatten(1, (-1, run))
-    extent, axis = (cells.amax(2, keepdim=True) - cells.amin(2, keepdim=True)).max(0, keepdim=True)
-    keys = cells.gather(0, axis.expand(1, -1, run))[0]
+    cells = coords[:, first:last].view(coords.shape[0], -1, run)
+    low, high = cells.aminmax(dim=2, keepdim=True)
+    keys = cells.gather(0, (high - low).argmax(0, keepdim=True).expand(1, -1, run))[0]
+    moves = keys.argsort(stable=True)
     if mixed:
-        keys = keys.double()
-        fraction = ((keys - keys.amin(1, keepdim=True)) / extent[0]).nan_to_num_().clamp_(0, 1)
-        keys = fraction.add_(cloud[first:last].view(-1, run), alpha=2)
-    moves = argsort_rows(keys)
+        moves = moves.gather(1, cloud[first:last].view(-1, run).gather(1, moves).argsort(stable=True))
     cells.copy_(cells.gather(2, moves.expand_as(cells)))
     indices = order[first:last].view(-1, run)
     indices.copy_(indices.gather(1, moves))
-
-
-def _boxes(coords: Tensor, count: int) -> Tensor:
-    starts = level_starts(count)
-    boxes = coords.new_full((2 * len(coords), starts[-1]), torch.inf)
-    below = torch.cat([coords, -coords]).unflatten(1, (-1, LEAF))
-    for level in range(depth(count)):
-        torch.amin(below, 2, out=boxes[:, starts[level] : starts[level] + below.shape[1]])
-        below = boxes[:, starts[level] : starts[level + 1]].unflatten(1, (-1, FAN_OUT))
-    return boxes

@@ -47,7 +47,7 @@ class ConvBlock(nn.Module):
 
     def forward(self, features: Tensor, cloud: Cloud) -> Tensor:
         # Rows, so that the norm can be swapped for torch's SyncBatchNorm.
-        return cloud.layout.unpack(self.norm(cloud.layout.pack(self.conv(features, cloud))).relu())
+        return cloud.layout.unpack(self.norm(cloud.layout.pack(self.conv(features, cloud))).relu_())
 
 
 class Pointwise(nn.Module):
@@ -67,10 +67,11 @@ class Pointwise(nn.Module):
 
 
 class LevelPool(VoronoiPool):
-    """Pooling to a count, or to a ratio if `level` is a float. In training it starts at a random point."""
+    """The paper's pooling, to a count, or to a ratio if `level` is a float. Training starts it at random."""
 
     def __init__(self, level: int | float) -> None:
-        super().__init__(ratio=level) if isinstance(level, float) else super().__init__(level)
+        count, ratio = (None, level) if isinstance(level, float) else (level, None)
+        super().__init__(count, ratio=ratio, sigma_rule="paper")
 
     def forward(self, features: Tensor, cloud: Cloud, start: int | Tensor | None = None) -> tuple[Tensor, Cloud]:
         return super().forward(features, cloud, _random_start(cloud) if start is None and self.training else start)
@@ -98,8 +99,9 @@ class Encoder(nn.Module):
 
 
 def _random_start(cloud: Cloud) -> Tensor:
-    ptr = cloud.tiling.ptr
-    place = torch.randint(2**31 - 1, (cloud.batch_size,), device=ptr.device) % ptr.diff().clamp_min(1)
-    if not cloud.layout.is_packed:
-        return place
-    return nn.functional.pad(cloud.tiling.order, (0, 1))[ptr[:-1] + place]
+    ptr, layout = cloud.tiling.ptr, cloud.layout
+    place = torch.randint(2**31 - 1, (layout.clouds,), device=ptr.device)
+    if not layout.is_packed:
+        return place.remainder_(max(layout.size, 1))
+    position = ptr[:-1] + place % ptr.diff().clamp_min_(1)
+    return position if layout.ptr is not None else nn.functional.pad(cloud.tiling.order, (0, 1))[position]

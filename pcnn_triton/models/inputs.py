@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from pcnn_triton import backends, checks
 from pcnn_triton.cloud import Cloud, rounding_in_sigmas, warn_if_coarse
+from pcnn_triton.dtypes import as_dtype
 from pcnn_triton.layout import Layout, read_layout
 from pcnn_triton.ops.segments import select_rows
 
@@ -58,7 +59,8 @@ class Inputs(nn.Module):
         if category is not None and (given := category[0].shape[0]) != layout.clouds:
             raise ValueError(f"category must have one entry per cloud, {layout.clouds}, but has {given}")
         check = self.check and checks.can_read(points) and points.numel() > 0
-        rows = layout.pack(points).to(torch.promote_types(torch.promote_types(points.dtype, dtype), torch.float32))
+        narrow = torch.promote_types(dtype, torch.float32)
+        rows = as_dtype(layout.pack(points), torch.promote_types(points.dtype, narrow))
         if layout.is_packed:
             sigma = layout.counts().clamp_min(1).to(rows.dtype).rsqrt()
         else:
@@ -71,23 +73,15 @@ class Inputs(nn.Module):
             rows = centred / select_rows(radius.where(radius > 0, 1), layout.batch)
 
         # In the unit sphere, float32 holds any cloud.
-        rows = rows.to(torch.promote_types(dtype, torch.float32))
-        cloud = Cloud(
-            layout.unpack(rows),
-            sigma,
-            batch=layout.batch if layout.is_packed else None,
-            batch_size=layout.clouds,
-            backend=self.backend,
-            tolerance=self.tolerance,
-            check=False,
-        )
-        columns = [rows, rows.new_ones(rows.shape[0], 1)]
+        rows = as_dtype(rows, narrow)
+        cloud = Cloud.unchecked(rows, sigma, layout, self.backend, self.tolerance)
+        values = nn.functional.pad(as_dtype(rows, dtype), (0, 1), value=1.0)
         if features is not None:
-            columns.append(cloud.rows("features", features))
+            values = torch.cat([values, cloud.rows("features", features).to(dtype)], 1)
         given = 0 if features is None else features.shape[-1]
         if given != self.extra_features:
             raise ValueError(f"features has {given} channels, but this model has extra_features={self.extra_features}")
-        return layout.unpack(torch.cat([column.to(dtype) for column in columns], 1)), cloud
+        return layout.unpack(values), cloud
 
     def _check(
         self, points: Tensor, radius: Tensor, sigma: Tensor, layout: Layout, category: tuple[Tensor, int] | None
@@ -134,7 +128,6 @@ def join_category(rows: Tensor, cloud: Cloud, category: tuple[Tensor, int] | Non
 
 def _centred(rows: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     """Points relative to their cloud's box centre, and `[B,1]` radii. Unlike a mean, neither depends on order."""
-    high, negated_low = layout.maximum(torch.cat([rows, -rows], 1)).chunk(2, 1)
-    centred = rows - select_rows((high - negated_low) / 2, layout.batch)
+    centred = rows.sub(select_rows(layout.maximum(rows) - layout.maximum(-rows), layout.batch), alpha=0.5)
     radius = layout.maximum(torch.linalg.vector_norm(centred, dim=1, keepdim=True))
     return centred, radius

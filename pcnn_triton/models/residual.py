@@ -46,16 +46,17 @@ class Stem(nn.Module):
     σ stops shrinking at `resolution` points, so further points refine the same function and do not change its scale.
     """
 
-    def __init__(self, inputs: Inputs, width: int, resolution: int, extension: str) -> None:
+    def __init__(self, inputs: Inputs, width: int, resolution: int | None, extension: str) -> None:
         super().__init__()
-        checks.whole_number("resolution", resolution)
-        self.least_sigma = resolution**-0.5
+        if resolution is not None:
+            checks.whole_number("resolution", resolution)
+        self.least_sigma = 0.0 if resolution is None else resolution**-0.5
         self.conv = PCNNConv(1 + inputs.extra_features, width, dim=inputs.dim, bias=False, extension=extension)
         self.position = nn.Linear(inputs.dim, width, bias=False)
         self.norm = RowNorm(width)
 
     def forward(self, values: Tensor, cloud: Cloud, query: Cloud) -> Tensor:
-        cloud = cloud.derive(cloud.points, cloud.sigma.clamp_min(self.least_sigma), cloud.layout)
+        cloud = cloud.with_sigma(cloud.shared_sigma.clamp_min(self.least_sigma))
         surface = query.layout.pack(self.conv(values[..., self.conv.dim :], cloud, query))
         return self.norm(surface + self.position(_positions(query, values))).relu_()
 
@@ -84,7 +85,8 @@ class ResidualClassifier(nn.Module):
         levels: each stage's points: an integer is a count, a float a ratio.
         widths, depths: each stage's channels and bottlenecks.
         summaries: how many levels, from the last, are summarised for the head.
-        resolution: the point count beyond which the stem's σ stays fixed.
+        resolution: the point count beyond which the stem's σ stays fixed. By default that is 512 (1,024 in the
+            segmenter) if the first level is a count; if it is a ratio, σ follows the points as every level's does.
         dropout: before the last layer.
         extension: of every convolution; see `extend`.
         **inputs: `extra_features`, `dim`, `normalize`, `backend`, `tolerance` and `check`; see `Inputs`.
@@ -102,7 +104,7 @@ class ResidualClassifier(nn.Module):
         widths: Sequence[int] = (64, 128, 256),
         depths: Sequence[int] = (1, 1, 1),
         summaries: int = 1,
-        resolution: int = 512,
+        resolution: int | None = None,
         dropout: float = 0.3,
         extension: str = "density",
         **inputs: Any,
@@ -114,7 +116,7 @@ class ResidualClassifier(nn.Module):
         if summaries > len(levels):
             raise ValueError(f"summaries must be at most the number of levels, {len(levels)}, but got {summaries}")
         self.inputs = Inputs(**inputs)
-        self.stem = Stem(self.inputs, widths[0], resolution, extension)
+        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 512), extension)
         self.pools = nn.ModuleList(map(LevelPool, levels))
         self.stages = _stages(widths[0], widths, depths, self.inputs.dim, extension)
         self.sides = nn.ModuleList(Pointwise(width, 2 * widths[-1]) for width in widths[-summaries:-1])
@@ -168,7 +170,7 @@ class ResidualSegmenter(nn.Module):
         levels: Sequence[int | float] = (256, 64, 16),
         widths: Sequence[int] = (64, 128, 128),
         depths: Sequence[int] = (1, 1, 1),
-        resolution: int = 1024,
+        resolution: int | None = None,
         dropout: float = 0.1,
         extension: str = "density",
         **inputs: Any,
@@ -180,7 +182,7 @@ class ResidualSegmenter(nn.Module):
         self.num_categories = num_categories
         self.inputs = Inputs(**inputs)
         dim, finer = self.inputs.dim, [widths[0], *widths[:-1]]
-        self.stem = Stem(self.inputs, widths[0], resolution, extension)
+        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 1024), extension)
         self.pools = nn.ModuleList(map(LevelPool, levels))
         self.stages = _stages(widths[0], widths, depths, dim, extension)
         self.context = Pointwise(3 * widths[-1] + num_categories, widths[-1])
@@ -224,12 +226,16 @@ def _check_stages(levels: Sequence[int | float], widths: Sequence[int], depths: 
         raise ValueError(f"levels, widths and depths must be equally long, but got {levels}, {widths} and {depths}")
 
 
+def _resolution(given: int | None, levels: Sequence[int | float], for_counts: int) -> int | None:
+    return for_counts if given is None and not isinstance(levels[0], float) else given
+
+
 def _stages(first: int, widths: Sequence[int], depths: Sequence[int], dim: int, extension: str) -> nn.ModuleList:
     return nn.ModuleList(Stage(*sizes, dim, extension) for sizes in zip([first, *widths], widths, depths, strict=False))
 
 
 def _positions(cloud: Cloud, like: Tensor) -> Tensor:
-    return cloud.layout.pack(cloud.points).to(like.dtype)
+    return cloud.packed_points.to(like.dtype)
 
 
 def _pool_rows(pool: nn.Module, rows: Tensor, cloud: Cloud, start: int | None) -> tuple[Tensor, Cloud]:

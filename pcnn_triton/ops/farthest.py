@@ -1,59 +1,68 @@
-"""Farthest points as an op. What makes the result independent of point order is here, once for all backends."""
+"""Farthest points as an op, and the default start, which is the same on every backend."""
 
 import torch
 from torch import Tensor
 
 from pcnn_triton import backends, reference
-from pcnn_triton.backends.arrays import inverse, lexsort_rows, unsort
 from pcnn_triton.backends.interface import Sampling
 from pcnn_triton.backends.tiling import Tiling
+from pcnn_triton.ops.dispatch import Op
+
+_BITS = 30  # of a coordinate within its cloud's box; three squares of that fit in int64
 
 
-@torch.library.custom_op("pcnn_triton::farthest_points", mutates_args=())
-def farthest_points(
-    points: Tensor, tiling: list[Tensor], counts: Tensor, start: Tensor | None, dense_total: int | None, backend: str
+def _run(
+    tiling: list[Tensor], out_ptr: Tensor, start: Tensor | None, sizes: list[int] | None, backend: str
 ) -> tuple[Tensor, Tensor]:
-    """Choose `counts[b]` of the `[P,D]` points in cloud b, beginning with `points[start[b]]`.
+    """Choose `out_ptr[b+1] - out_ptr[b]` points in cloud b, beginning with the point whose index is `start[b]`.
 
-    `dense_total` is the counts' sum if the batch is dense; it saves a wait for the device. Returns the centres'
-    indices, cloud after cloud, and each point's nearest centre as a place in that list.
+    `sizes` is the number of centres and the largest cloud's size; without it the host waits for them. Returns the
+    centres' indices, cloud after cloud, and each point's nearest centre as a place in that list.
     """
     tiles = Tiling(*tiling)
-    if not len(points):
-        return counts.new_empty(0), counts.new_empty(0)
-    out_ptr = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
-    first, last = tiles.ptr[:-1], tiles.ptr[1:]
-    if dense_total is None:
-        total, largest = torch.stack([out_ptr[-1], (last - first).max()]).tolist()
-        by_rank = lexsort_rows([unsort(tiles.cloud, tiles.order)[None], *points.T[:, None]])[0]
-    else:
-        total, largest = dense_total, len(points) // len(counts)
-        by_rank = (lexsort_rows(points.T.unflatten(1, (-1, largest)).unbind()) + first[:, None]).flatten()
-    ranked = points.index_select(0, by_rank)
-    start = _outermost(ranked, tiles) if start is None else inverse(by_rank)[start.clamp(0, len(points) - 1)]
-    job = Sampling(ranked.T.contiguous(), by_rank, tiles, start.clamp(first, last - 1), out_ptr, total, largest)
-    sample = reference if backend == "reference" else backends.load(backend, points.device)
-    centres, cells = sample.farthest_points(job)
-    return by_rank[centres], unsort(cells, by_rank)
+    if not tiles.order.shape[0]:
+        return out_ptr.new_empty(0), out_ptr.new_empty(0)
+    total, largest = sizes or torch.stack([out_ptr[-1], tiles.ptr.diff().max()]).tolist()
+    sample = reference if backend == "reference" else backends.load(backend, out_ptr.device)
+    first = _outermost(tiles) if start is None else start
+    return sample.farthest_points(Sampling(tiles, first, out_ptr, total, largest))
 
 
-def _outermost(ranked: Tensor, tiling: Tiling) -> Tensor:
-    """The rank farthest from each cloud's centroid. Sums run in rank order, so they round alike in any batch."""
+def _outermost(tiling: Tiling) -> Tensor:
+    """The index of the point farthest from each cloud's centroid, with ties broken as for any centre.
 
-    def per_cloud(values: Tensor, reduce: str) -> Tensor:
-        return torch.segment_reduce(values, reduce, offsets=tiling.ptr, unsafe=True)
+    It is found in integers, whose sums are exact in any order and so can run in parallel.
+    """
+    clouds, count, cloud = tiling.ptr.shape[0] - 1, tiling.order.shape[0], tiling.cloud
 
-    ranked = ranked.double()
-    squares = (ranked - per_cloud(ranked, "mean").index_select(0, tiling.cloud)).square_().unbind(1)
-    distance = sum(squares[1:], squares[0])
-    ranks = torch.arange(len(ranked), dtype=ranked.dtype, device=ranked.device)
-    is_nearer = distance < per_cloud(distance, "max")[tiling.cloud]
-    return per_cloud(ranks.masked_fill_(is_nearer, len(ranked)), "min").clamp_max_(len(ranked)).long()
+    def most(values: Tensor) -> Tensor:
+        """Each position gets its cloud's maximum."""
+        if clouds == 1:
+            return values.amax(-1, keepdim=True)
+        index, table = cloud.expand_as(values), values.new_zeros(*values.shape[:-1], clouds)
+        return table.scatter_reduce_(-1, index, values, "amax", include_self=False).gather(-1, index)
+
+    points = tiling.coords[:, :count]
+    inside = points + most(-points)
+    extent = most(inside.amax(0)).clamp_min_(torch.finfo(points.dtype).tiny * 2**_BITS)
+    # The mantissa over the extent is a power of two, so scaling by it rounds nothing.
+    fixed = inside.mul_(extent.frexp().mantissa / extent * 2**_BITS).long()
+    running = torch.nn.functional.pad(fixed.cumsum(1), (1, 0))
+    centroid = running[:, tiling.ptr].diff() // tiling.ptr.diff().clamp_min_(1)
+    distance = fixed.sub_(centroid[:, cloud]).square_().sum(0)
+    is_best = distance == most(distance)
+    for key in points:
+        negated = key.neg().masked_fill_(~is_best, -torch.inf)
+        is_best &= negated == most(negated)
+    indices = tiling.order.masked_fill(~is_best, count)
+    return tiling.ptr.new_full((clouds,), count).scatter_reduce_(0, cloud, indices, "amin")
 
 
-@farthest_points.register_fake
-def _(
-    points: Tensor, tiling: list[Tensor], counts: Tensor, start: Tensor | None, dense_total: int | None, backend: str
+def _fake(
+    tiling: list[Tensor], out_ptr: Tensor, start: Tensor | None, sizes: list[int] | None, backend: str
 ) -> tuple[Tensor, Tensor]:
-    total = torch.library.get_ctx().new_dynamic_size() if dense_total is None else dense_total
-    return counts.new_empty(total), counts.new_empty(points.shape[0])
+    total = torch.library.get_ctx().new_dynamic_size() if sizes is None else sizes[0]
+    return out_ptr.new_empty(total), out_ptr.new_empty(tiling[0].shape[0])
+
+
+farthest_points = Op("farthest_points", _run, _fake)

@@ -11,40 +11,34 @@ import torch
 from torch import Tensor
 
 from pcnn_triton.backends.arrays import unsort
-from pcnn_triton.backends.interface import Forces, RowValues
-from pcnn_triton.ops.geometry import (
-    DIFFERENTIABLE,
-    Geometry,
-    Order,
-    operator,
-    register_fake,
-    restore,
-    save,
-    with_constants,
-)
-from pcnn_triton.ops.rows import assemble, spread_over_taps, take
+from pcnn_triton.backends.interface import Forces
+from pcnn_triton.ops.dispatch import needs_gradient
+from pcnn_triton.ops.geometry import DIFFERENTIABLE, Geometry, Order
+from pcnn_triton.ops.operator import Call, Gradients, Operator
 from pcnn_triton.ops.segments import segment_sum, select_rows
 
 
 def gather(values: Tensor, geometry: Geometry) -> Tensor:
     """`[N,C] → [Q,taps,C]`: `Σ_i Φ[q,tap,i] values[i,c]`."""
-    return _gather(values, *geometry.flatten())
+    return _gather(values, geometry)
 
 
 def scatter(values: Tensor, geometry: Geometry) -> Tensor:
     """`[Q,taps,C] → [N,C]`: `Σ_q Σ_tap Φ[q,tap,i] values[q,tap,c]`."""
-    return _scatter(values, *geometry.flatten())
+    return _scatter(values, geometry)
 
 
-def density(geometry: Geometry) -> Tensor:
-    """`gather` of ones, detached. Under its own name, selective checkpointing does not expect it to run again."""
+def density(ones: Tensor, geometry: Geometry) -> Tensor:
+    """`gather` with no gradient. Under its own name, selective checkpointing does not expect it to run again."""
+    if not needs_gradient(*geometry[:DIFFERENTIABLE]):
+        return _density(ones, geometry)
     with torch.no_grad():
-        return _density(geometry.sigma.new_ones(geometry.sources.shape[0], 1), *geometry.flatten())
+        return _density(ones, geometry)
 
 
 def attach_gradient(sums: Tensor, geometry: Geometry) -> Tensor:
     """Give a `density` that was computed earlier its gradient to the geometry."""
-    return _attach(sums, *geometry.flatten())
+    return _attach(sums, geometry)
 
 
 def geometry_gradients(
@@ -61,7 +55,7 @@ def geometry_gradients(
         left = left if weight is None else torch.einsum("qm,lcm->qlc", left, weight)
         forces = _forces_from_sums(left.to(geometry.sigma.dtype), right.to(geometry.sigma.dtype), geometry, wanted)
     else:
-        forces = Forces(*_forces(left, weight, right, *wanted, *geometry.flatten()))
+        forces = Forces(*_forces(left, weight, right, *wanted, geometry))
 
     sigma, offsets, width = geometry.sigma, geometry.offsets, geometry.width
     target_cloud, source_cloud = (
@@ -111,35 +105,13 @@ def _forces_from_sums(left: Tensor, right: Tensor, geometry: Geometry, wanted: t
 
 
 def _run_gather(values: Tensor, geometry: Geometry) -> Tensor:
-    blocks = geometry.pairs().gather(values, geometry.block_rows(values))
-    return assemble(blocks, (len(geometry.targets), geometry.taps, values.shape[1]), values)
+    return geometry.pairs().gather(values)
 
 
-_gather = operator("gather", "Tensor values", "Tensor")(_run_gather)
-_density = operator("density", "Tensor ones", "Tensor")(_run_gather)
-
-
-@operator("scatter", "Tensor values", "Tensor")
-def _scatter(values: Tensor, geometry: Geometry) -> Tensor:
-    return geometry.pairs().scatter(lambda rows: take(values, rows), values, geometry.block_rows(values))
-
-
-@operator("attach_gradient", "Tensor sums", "Tensor")
-def _attach(sums: Tensor, geometry: Geometry) -> Tensor:
-    return sums.clone()
-
-
-@operator(
-    "forces",
-    "Tensor left, Tensor? weight, Tensor right, bool on_targets, bool on_sources",
-    "(Tensor, Tensor, Tensor, Tensor)",
-)
-def _forces(
+def _run_forces(
     left: Tensor, weight: Tensor | None, right: Tensor, on_targets: bool, on_sources: bool, geometry: Geometry
 ) -> tuple[Tensor, ...]:
-    values: RowValues = (lambda rows: take(left, rows)) if weight is None else spread_over_taps(left, weight)
-    pairs = geometry.pairs(extra_order=1)
-    forces = pairs.forces(values, right, geometry.block_rows(right, weight), (on_targets, on_sources))
+    forces = geometry.pairs(extra_order=1).forces(left, weight, right, (on_targets, on_sources))
     return tuple(force.clone(memory_format=torch.contiguous_format) for force in forces)
 
 
@@ -147,49 +119,47 @@ def _fake_gather(values: Tensor, geometry: Geometry) -> Tensor:
     return values.new_empty(geometry.targets.shape[0], geometry.taps, values.shape[1])
 
 
-register_fake(_gather)(_fake_gather)
-register_fake(_density)(_fake_gather)
-
-
-@register_fake(_scatter)
-def _(values: Tensor, geometry: Geometry) -> Tensor:
-    return values.new_empty(geometry.sources.shape[0], values.shape[2])
-
-
-@register_fake(_attach)
-def _(sums: Tensor, geometry: Geometry) -> Tensor:
-    return torch.empty_like(sums)
-
-
-@register_fake(_forces)
-def _(*arguments: Any) -> tuple[Tensor, ...]:
+def _fake_forces(*arguments: Any) -> tuple[Tensor, ...]:
     geometry = arguments[-1]
     shapes = (geometry.targets.shape, geometry.targets.shape[:1], geometry.offsets.shape, geometry.sources.shape)
     return tuple(geometry.sigma.new_empty(shape) for shape in shapes)
 
 
-def _save_values(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-    save(ctx, inputs, inputs[0])
+def _gather_backward(call: Call, grad: Tensor) -> tuple[Gradients, Gradients]:
+    grad_values = scatter(grad, call.geometry) if call.to_inputs[0] else None
+    return [grad_values], geometry_gradients(grad, None, call.saved[0], call.geometry, call.to_geometry)
 
 
-def _gather_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (values,), geometry, needed = restore(ctx)
-    grad_values = scatter(grad, geometry) if ctx.needs_input_grad[0] else None
-    return grad_values, *with_constants(geometry_gradients(grad, None, values, geometry, needed))
+def _scatter_backward(call: Call, grad: Tensor) -> tuple[Gradients, Gradients]:
+    grad_values = gather(grad, call.geometry) if call.to_inputs[0] else None
+    return [grad_values], geometry_gradients(call.saved[0], None, grad, call.geometry, call.to_geometry)
 
 
-def _scatter_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    (values,), geometry, needed = restore(ctx)
-    grad_values = gather(grad, geometry) if ctx.needs_input_grad[0] else None
-    return grad_values, *with_constants(geometry_gradients(values, None, grad, geometry, needed))
+def _attach_backward(call: Call, grad: Tensor) -> tuple[Gradients, Gradients]:
+    ones = grad.new_ones(call.geometry.sources.shape[0], 1)
+    return [None], geometry_gradients(grad[:, None], None, ones, call.geometry, call.to_geometry)
 
 
-def _attach_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    _, geometry, needed = restore(ctx)
-    ones = grad.new_ones(geometry.sources.shape[0], 1)
-    return None, *with_constants(geometry_gradients(grad, None, ones, geometry, needed))
-
-
-_gather.register_autograd(_gather_backward, setup_context=_save_values)
-_scatter.register_autograd(_scatter_backward, setup_context=_save_values)
-_attach.register_autograd(_attach_backward, setup_context=lambda ctx, inputs, output: save(ctx, inputs))
+_gather = Operator("gather", ("Tensor values", "Tensor"), _run_gather, _fake_gather, _gather_backward)
+_density = Operator("density", ("Tensor ones", "Tensor"), _run_gather, _fake_gather)
+_scatter = Operator(
+    "scatter",
+    ("Tensor values", "Tensor"),
+    lambda values, geometry: geometry.pairs().scatter(values),
+    lambda values, geometry: values.new_empty(geometry.sources.shape[0], values.shape[2]),
+    _scatter_backward,
+)
+_attach = Operator(
+    "attach_gradient",
+    ("Tensor sums", "Tensor"),
+    lambda sums, geometry: sums.clone(),
+    lambda sums, geometry: torch.empty_like(sums),
+    _attach_backward,
+    save=lambda inputs, output: (),
+)
+_forces = Operator(
+    "forces",
+    ("Tensor left, Tensor? weight, Tensor right, bool on_targets, bool on_sources", "(Tensor, Tensor, Tensor, Tensor)"),
+    _run_forces,
+    _fake_forces,
+)

@@ -1,4 +1,4 @@
-"""Sums over labelled rows, and their transpose. Unlike `index_add`, neither uses atomics."""
+"""Sums and maxima over labelled rows, and the sum's transpose. Unlike `index_add`, none depends on atomics' order."""
 
 from typing import Any
 
@@ -6,40 +6,90 @@ import torch
 from torch import Tensor
 
 from pcnn_triton.backends.arrays import add_rows
+from pcnn_triton.ops.dispatch import Op, is_eager, needs_gradient
 
 
-@torch.library.custom_op("pcnn_triton::segment_sum", mutates_args=())
 def segment_sum(values: Tensor, labels: Tensor, segments: int) -> Tensor:
     """`out[s] = Σ values[labels == s]`."""
-    total = values.new_zeros(segments, *values.shape[1:])
-    if segments == 1:
-        return torch.sum(values, 0, keepdim=True, out=total)
-    add_rows(total, labels, values)
-    return total
+    if needs_gradient(values) and is_eager(values, labels):
+        return _Eager.apply(values, labels, segments)
+    return _sum(values, labels, segments)
 
 
-@torch.library.custom_op("pcnn_triton::select_rows", mutates_args=())
 def select_rows(values: Tensor, labels: Tensor) -> Tensor:
     """`values[labels]`."""
-    return values.index_select(0, labels)
-
-
-def _save_labels(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.rows = inputs[0].shape[0]
-
-
-segment_sum.register_fake(lambda values, labels, segments: values.new_empty(segments, *values.shape[1:]))
-select_rows.register_fake(lambda values, labels: values.new_empty(labels.shape[0], *values.shape[1:]))
-segment_sum.register_autograd(
-    lambda ctx, grad: (select_rows(grad, *ctx.saved_tensors), None, None), setup_context=_save_labels
-)
-select_rows.register_autograd(
-    lambda ctx, grad: (segment_sum(grad, *ctx.saved_tensors, ctx.rows), None), setup_context=_save_labels
-)
+    if needs_gradient(values) and is_eager(values, labels):
+        return _Eager.apply(values, labels)
+    return _select(values, labels)
 
 
 def segment_max(values: Tensor, labels: Tensor, segments: int) -> Tensor:
     """`out[s] = max values[labels == s]` for `[P,C]` values, and -inf where there are none."""
+    if needs_gradient(values) and is_eager(values, labels):
+        return _EagerMax.apply(values, labels, segments)
+    return _run_max(values, labels, segments)
+
+
+def _run_max(values: Tensor, labels: Tensor, segments: int) -> Tensor:
     lowest = values.new_full((segments, values.shape[1]), -torch.inf)
-    return lowest.scatter_reduce(0, labels[:, None].expand_as(values), values, "amax")
+    return lowest.scatter_reduce_(0, labels[:, None].expand_as(values), values, "amax")
+
+
+class _EagerMax(torch.autograd.Function):
+    """Equal maxima share the gradient, as in torch's own rule, which takes twice the ops."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, labels: Tensor, segments: int) -> Tensor:
+        maxima = _run_max(values, labels, segments)
+        ctx.save_for_backward(values, labels, maxima)
+        return maxima
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        values, labels, maxima = ctx.saved_tensors
+        is_maximum = values.new_empty(values.shape, dtype=torch.promote_types(values.dtype, torch.float32))
+        torch.eq(values, maxima.index_select(0, labels), out=is_maximum)
+        # Whole numbers add exactly in any order.
+        counts = is_maximum.new_zeros(maxima.shape).index_add_(0, labels, is_maximum).clamp_min_(1)
+        return select_rows(grad / counts, labels).mul_(is_maximum), None, None
+
+
+def _run_sum(values: Tensor, labels: Tensor, segments: int) -> Tensor:
+    if segments == 1:
+        return values.sum(0, keepdim=True, dtype=values.dtype).contiguous()
+    total = values.new_zeros(segments, *values.shape[1:])
+    add_rows(total, labels, values)
+    return total
+
+
+def _run_select(values: Tensor, labels: Tensor) -> Tensor:
+    return values.index_select(0, labels)
+
+
+def _setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.rows, ctx.is_sum = inputs[0].shape[0], len(inputs) == 3
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """Each op is the other's transpose."""
+    (labels,) = ctx.saved_tensors
+    return (select_rows(grad, labels), None, None) if ctx.is_sum else (segment_sum(grad, labels, ctx.rows), None)
+
+
+class _Eager(torch.autograd.Function):
+    """The sum if it is given a number of segments, and otherwise the selection."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, labels: Tensor, *segments: int) -> Tensor:
+        output = _run_sum(values, labels, *segments) if segments else _run_select(values, labels)
+        _setup(ctx, (values, labels, *segments), output)
+        return output
+
+    backward = staticmethod(_backward)
+
+
+_sum = Op("segment_sum", _run_sum, lambda values, labels, segments: values.new_empty(segments, *values.shape[1:]))
+_select = Op("select_rows", _run_select, lambda values, labels: values.new_empty(labels.shape[0], *values.shape[1:]))
+_sum.registered.register_autograd(_backward, setup_context=_setup)
+_select.registered.register_autograd(_backward, setup_context=_setup)

@@ -5,8 +5,6 @@ equations' condition number, and iterating on it costs one Gaussian sum per step
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +13,8 @@ from pcnn_triton import reference
 from pcnn_triton.backends.arrays import add_rows, unsort
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton.ops.gaussian_sum import geometry_gradients
-from pcnn_triton.ops.geometry import Geometry, operator, register_fake, restore, save, with_constants
-from pcnn_triton.ops.rows import assemble
+from pcnn_triton.ops.geometry import Geometry
+from pcnn_triton.ops.operator import Call, Gradients, Operator
 
 DIRECT_POINTS = 512
 MAX_STEPS = 5000
@@ -27,11 +25,10 @@ _STEPS_PER_TEST = 4
 
 def ridge_fit(features: Tensor, ridge: float, geometry: Geometry) -> Tensor:
     """`[N,C] → [N,C]`, where `geometry` has the cloud on both sides and one centred tap."""
-    return _solve(features, math.sqrt(ridge), *geometry.flatten())[:, 0]
+    return _solve(features, math.sqrt(ridge), geometry)[:, 0]
 
 
-@operator("shifted_solve", "Tensor values, float shift", "Tensor")
-def _solve(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
+def _run(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
     """`(A - i·shift·I)⁻¹ values` as `[N,2,C]`: real parts, then imaginary ones."""
     if not len(values):
         return values.new_empty(0, 2, values.shape[1])
@@ -47,14 +44,17 @@ def _solve(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
 
 
 def _direct(values: Tensor, shift: float, tiling: Tiling, sigma: Tensor, size: int) -> Tensor:
-    solution = values.new_empty(values.shape, dtype=torch.complex128)
+    # float64 is slow on most GPUs, and absent from some.
+    dtype = torch.float64 if values.is_cpu else values.dtype
+    solution = values.new_empty(values.shape, dtype=dtype.to_complex())
     steps = torch.arange(size, device=values.device)
     for clouds in torch.arange(len(sigma), device=values.device).split(_DIRECT_ENTRIES // size**2):
         positions = tiling.ptr[clouds, None] + steps
         real = positions < tiling.ptr[clouds + 1, None]
         positions = positions.where(real, 0)
-        points, rows = tiling.coords.T[positions].double(), tiling.order[positions]
-        matrix = reference.gaussian_matrix(points, real, sigma[clouds].double()).to(solution.dtype)
+        points = tiling.coords.T[positions].to(torch.promote_types(tiling.coords.dtype, dtype))
+        rows = tiling.order[positions]
+        matrix = reference.gaussian_matrix(points, real, sigma[clouds].to(dtype)).to(solution.dtype)
         matrix.diagonal(dim1=1, dim2=2).sub_(1j * shift)
         right = values[rows].where(real[..., None], 0).to(solution.dtype)
         solution[rows[real]] = torch.linalg.solve_ex(matrix, right).result[real]
@@ -67,23 +67,23 @@ def _iterate(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
     cloud = unsort(tiling.cloud, tiling.order)
     # The inverse magnifies what the sum drops, as a derivative does.
     pairs = geometry.pairs(extra_order=1)
-    stored = pairs.stored()
 
     def multiply(vector: Tensor) -> Tensor:
-        parts = torch.view_as_real(vector).flatten(1)
-        shape = (len(parts), 1, 2 * channels)
-        sums = stored(parts) if stored else assemble(pairs.gather(parts, geometry.block_rows(parts)), shape, parts)
+        sums = pairs.gather(torch.view_as_real(vector).flatten(1))
         return torch.view_as_complex(sums.view(-1, channels, 2)).sub_(vector, alpha=1j * shift)
 
+    clouds, places = len(geometry.sigma), torch.arange(len(values), device=cloud.device)
+    is_dense = not len(values) % clouds and torch.equal(cloud, places // (len(values) // clouds))
+
     def per_cloud(terms: Tensor) -> Tensor:
-        if len(geometry.sigma) == 1:
-            return terms.sum(0, keepdim=True)
-        total = terms.new_zeros(len(geometry.sigma), channels)
+        if is_dense:
+            return terms.unflatten(0, (clouds, -1)).sum(1)
+        total = terms.new_zeros(clouds, channels)
         add_rows(total, cloud, terms)
         return total
 
     def per_point(numbers: Tensor) -> Tensor:
-        return numbers if len(numbers) == 1 else numbers[cloud]
+        return numbers if clouds == 1 else numbers.index_select(0, cloud)
 
     scale = per_cloud(values.abs()).clamp_min_(torch.finfo(values.dtype).tiny)
     residual = (values / per_point(scale)).to(values.dtype.to_complex()).contiguous()
@@ -91,7 +91,7 @@ def _iterate(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
     product = per_cloud(residual * residual)
     start, goal = product.real.sqrt(), _RESIDUAL[values.dtype]
     for step in range(MAX_STEPS):
-        size = per_cloud(torch.view_as_real(residual).square().sum(2)).sqrt()
+        size = per_cloud(residual.real.square().addcmul_(residual.imag, residual.imag)).sqrt()
         active = size > goal * start
         if step % _STEPS_PER_TEST == 0 and not active.any():
             return solution.mul_(per_point(scale))
@@ -108,23 +108,20 @@ def _iterate(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
     )
 
 
-@register_fake(_solve)
-def _(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
-    return values.new_empty(values.shape[0], 2, values.shape[1])
-
-
-def _setup(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-    save(ctx, inputs, output)
-    ctx.shift = inputs[1]
-
-
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(call: Call, grad: Tensor) -> tuple[Gradients, Gradients]:
     """With `w = (A - i·shift·I)⁻¹ conj(grad)`, the gradients are `Re w` to the values and `-Re w zᵀ` to A."""
-    (solution,), geometry, needed = restore(ctx)
-    both = _solve(grad.flatten(1), ctx.shift, *geometry.flatten()).unflatten(2, grad.shape[1:])
+    (solution,), (shift,) = call.saved, call.options
+    both = _solve(grad.flatten(1), shift, call.geometry).unflatten(2, grad.shape[1:])
     real, imaginary = both[:, 0, 0] + both[:, 1, 1], both[:, 1, 0] - both[:, 0, 1]
     left = torch.cat([-real, imaginary], 1)[:, None]
-    return real, None, *with_constants(geometry_gradients(left, None, solution.flatten(1), geometry, needed))
+    return (real, None), geometry_gradients(left, None, solution.flatten(1), call.geometry, call.to_geometry)
 
 
-_solve.register_autograd(_backward, setup_context=_setup)
+_solve = Operator(
+    "shifted_solve",
+    ("Tensor values, float shift", "Tensor"),
+    _run,
+    lambda values, shift, geometry: values.new_empty(values.shape[0], 2, values.shape[1]),
+    _backward,
+    save=lambda inputs, output: (output,),
+)

@@ -5,22 +5,39 @@ from torch import Tensor
 
 from pcnn_triton import backends
 from pcnn_triton.backends.tiling import Tiling, level_starts, padded_count
-
-Tensors = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
-
-
-def tile(points: Tensor, batch: Tensor, clouds: int, size: int, backend: str) -> Tiling:
-    return Tiling(*_tile(points.detach(), batch, clouds, size, backend))
+from pcnn_triton.layout import Layout
+from pcnn_triton.ops.dispatch import Op
 
 
-@torch.library.custom_op("pcnn_triton::tile", mutates_args=())
-def _tile(points: Tensor, batch: Tensor, clouds: int, size: int, backend: str) -> Tensors:
-    order, cloud, ptr, coords, boxes = backends.load(backend, points.device).tile(points, batch, clouds, size)
-    return order, cloud, ptr, coords, boxes
+def tile(points: Tensor, layout: Layout, backend: str) -> Tiling:
+    points, cloud, ptr, by_cloud = points.detach(), layout.batch, layout.ptr, None
+    if ptr is None:
+        cloud, by_cloud = cloud.sort(stable=True)
+        ptr = torch.searchsorted(cloud, torch.arange(layout.clouds + 1, device=points.device))
+    order, coords, boxes = _tile(points, by_cloud, cloud, ptr, layout.largest, backend)
+    return Tiling(order, cloud, ptr, coords, boxes)
 
 
-@_tile.register_fake
-def _(points: Tensor, batch: Tensor, clouds: int, size: int, backend: str) -> Tensors:
+def _run(
+    points: Tensor, by_cloud: Tensor | None, cloud: Tensor, ptr: Tensor, largest: int, backend: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    count = points.shape[0]
+    coords, boxes = _allocate(points)
+    if by_cloud is None:
+        order = torch.arange(count, device=points.device)
+    else:
+        order, points = by_cloud.clone(), points.index_select(0, by_cloud)
+    boxes.fill_(torch.inf)
+    if count:
+        backends.load(backend, points.device).tile(points, Tiling(order, cloud, ptr, coords, boxes), largest)
+    else:
+        coords.zero_()
+    return order, coords, boxes
+
+
+def _allocate(points: Tensor) -> tuple[Tensor, Tensor]:
     count, dims = points.shape
-    coords, boxes = (points.new_empty(dims, padded_count(count)), points.new_empty(2 * dims, level_starts(count)[-1]))
-    return batch.new_empty(count), batch.new_empty(count), batch.new_empty(clouds + 1), coords, boxes
+    return points.new_empty(dims, padded_count(count)), points.new_empty(2 * dims, level_starts(count)[-1])
+
+
+_tile = Op("tile", _run, lambda points, by_cloud, cloud, *_: (torch.empty_like(cloud), *_allocate(points)))

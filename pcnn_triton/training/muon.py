@@ -3,7 +3,7 @@
 `torch.optim.Muon` always multiplies in bfloat16, which is 60 times slower than float32 on a CPU without it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ _MOMENTUM = 0.9
 _ITERATIONS = 5
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)  # in x, x³ and x⁵; repeated, it takes every singular value to about 1
 _ADAMW_STEP = 0.2  # root mean square
+_SMALL_SIDE = 128  # a GPU batches all the matrices whose shorter side is below twice this
 
 
 class Muon(torch.optim.Optimizer):
@@ -25,25 +26,53 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        for weight in group["params"]:
-            if weight.grad is None:
-                continue
-            gradient, state = weight.grad.flatten(0, -2), self.state[weight]
-            if not state:
-                state["momentum_buffer"] = torch.zeros_like(gradient)
-            momentum = state["momentum_buffer"].lerp_(gradient, 1 - _MOMENTUM)
-            direction = _orthogonalised(gradient.lerp(momentum, _MOMENTUM)).reshape(weight.shape)
-            weight.mul_(1 - group["lr"] * group["weight_decay"])
-            weight.add_(direction, alpha=-group["lr"] * _ADAMW_STEP * max(gradient.shape) ** 0.5)
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        if not weights:
+            return
+        gradients = [weight.grad.flatten(0, -2) for weight in weights]
+        for weight, gradient in zip(weights, gradients, strict=True):
+            if not self.state[weight]:
+                self.state[weight]["momentum_buffer"] = torch.zeros_like(gradient)
+        momenta = [self.state[weight]["momentum_buffer"] for weight in weights]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        directions = _orthogonalised(torch._foreach_lerp(gradients, momenta, _MOMENTUM))
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        for weight, direction in zip(weights, directions, strict=True):
+            size = group["lr"] * _ADAMW_STEP * max(direction.shape) ** 0.5
+            weight.view(direction.shape).sub_(direction, alpha=size)
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
+def _orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Matrices of about one size iterate as a batch. Zeros pad them, which changes no singular value."""
+    device = matrices[0].device
+    dtype = torch.bfloat16 if is_bfloat16_faster(device) else matrices[0].dtype
+    norms = torch.stack(torch._foreach_norm(list(matrices))).clamp_min_(1e-7)
+    batches: dict[Hashable, list[int]] = {}
+    for index, matrix in enumerate(matrices):
+        short, long = sorted(matrix.shape)
+        # A CPU pays for the padding, and a GPU for the launches.
+        batches.setdefault((short, long) if matrix.is_cpu else max(short, _SMALL_SIDE).bit_length(), []).append(index)
+
+    results = list(matrices)
+    for members in batches.values():
+        shapes = [sorted(matrices[index].shape) for index in members]
+        batch = norms.new_zeros(len(members), *map(max, zip(*shapes, strict=True)), dtype=dtype)
+        for slot, index in zip(batch, members, strict=True):
+            torch.div(matrices[index], norms[index], out=_corner(slot, matrices[index]))
+        for slot, index in zip(_newton_schulz(batch), members, strict=True):
+            results[index] = _corner(slot, matrices[index])
+    return results
+
+
+def _corner(slot: Tensor, matrix: Tensor) -> Tensor:
+    """Where a wide slot holds the matrix, transposed if that is tall."""
+    rows, columns = matrix.shape
+    return (slot.T if rows > columns else slot)[:rows, :columns]
+
+
+def _newton_schulz(batch: Tensor) -> Tensor:
     linear, cubic, quintic = _POLYNOMIAL
-    matrix = matrix / matrix.norm().clamp_min(1e-7)
-    matrix = matrix.bfloat16() if is_bfloat16_faster(matrix.device) else matrix
     for _ in range(_ITERATIONS):
-        gram = matrix @ matrix.T
-        matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+        gram = batch.bmm(batch.mT)
+        batch = batch.baddbmm(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), batch, beta=linear)
+    return batch

@@ -13,16 +13,17 @@ import torch
 
 import pcnn_triton as pcnn
 from pcnn_triton import backends
+from tests.support.precision import matmul_precision
 from tests.support.stand_in import StandIn
 
 
 def layer(c_in, c_out, dtype=torch.float32, coords=torch.float32, shape=(2, 2048, 3), geometry=False, tf32=False):
-    torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else "ieee"
     points = torch.rand(shape, dtype=coords, requires_grad=geometry)
     features = torch.rand(*shape[:-1], c_in, dtype=dtype, requires_grad=True)
     weight = torch.rand(3 ** shape[-1], c_in, c_out, dtype=dtype, requires_grad=True)
     sigma = torch.tensor(0.02, requires_grad=geometry)
-    pcnn.conv(features, pcnn.Cloud(points, sigma, backend="triton"), weight).sum().backward()
+    with matmul_precision("tf32" if tf32 else "ieee"):
+        pcnn.conv(features, pcnn.Cloud(points, sigma, backend="triton"), weight).sum().backward()
 
 
 def fields():
@@ -45,8 +46,9 @@ def sampling():
             9,
             size,
         )
-        farthest_points.sample_resident(*arguments)
-        farthest_points.sample_tiled(*arguments, torch.arange(size))
+        farthest_points.sample_resident(*arguments, torch.arange(size))
+        for largest in (size, 2**20, 2**23):
+            farthest_points.sample_tiled(*arguments[:-1], largest, torch.arange(size))
 
 
 def point_counts():
@@ -67,18 +69,21 @@ CASES = {
     "fields": fields,
     "farthest points": sampling,
 }
-EXTRA_CASES = {"50 point counts": point_counts}
+EXTRA_CASES = {
+    "50 point counts": point_counts,
+    "16 to 16, with geometry gradients": lambda: layer(16, 16, geometry=True),
+}
 
 
 def report(arch, names):
     driver, rows, seen = StandIn(arch), [], set()
     for name in names:
-        torch.backends.cuda.matmul.fp32_precision = "ieee"
         driver.launched.clear()
-        # As on a GPU, nothing here is large enough to be chunked.
+        # As on a GPU, nothing here is large enough to be chunked, and half precision is never widened.
         with (
             mock.patch.object(backends, "_triton_problem", return_value=None),
             mock.patch.dict("pcnn_triton.ops.geometry._BLOCK_BYTES", clear=True),
+            mock.patch("pcnn_triton.restriction._gains_from", return_value=True),
         ):
             (CASES | EXTRA_CASES)[name]()
         for kernel in driver.launched:

@@ -42,7 +42,7 @@ class StandIn:
     def launcher_cls(self, source, metadata):
         def launch(x, y, z, stream, binary, *_):
             assert x < 2**31 and y == z == 1
-            triton.runtime.driver.active.launched.append(Kernel(metadata, binary))
+            triton.runtime.driver.active.launched.append(Kernel(metadata, binary, x))
 
         return launch
 
@@ -51,6 +51,7 @@ class StandIn:
 class Kernel:
     metadata: object
     binary: bytes
+    programs: int
 
     @property
     def name(self):
