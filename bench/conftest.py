@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from bench import inputs
+from tests.support.precision import matmul_precision
 
 SECONDS = float(os.environ.get("BENCH_SECONDS", "2" if inputs.DEVICE.type == "cpu" else "0.2"))
 
@@ -40,14 +41,14 @@ def pytest_benchmark_update_machine_info(config, machine_info):
     cpu, vectors = machine_info["cpu"]["brand_raw"], torch.backends.cpu.get_cpu_capability()
     cores = f"{torch.get_num_threads()} cores ({cpu}, {vectors})"
     machine_info["pcnn"] = {
-        "device": inputs.DEVICE.type,
+        "device": "avx2" if "NUMBA_CPU_FEATURES" in os.environ else inputs.DEVICE.type,
         "hardware": torch.cuda.get_device_name() if inputs.DEVICE.type == "cuda" else cores,
         "shapes": "ModelNet40" if inputs.HAS_MODELNET else "generated shapes",
         "seed": inputs.SEED,
         "versions": {"python": machine_info["python_version"]}
         | {
             name: version(name)
-            for name in ("torch", "triton", "numpy", "scipy", "pykeops", "fpsample", "open3d")
+            for name in ("torch", "triton", "numba", "numpy", "scipy", "pykeops", "fpsample", "open3d")
             if version(name)
         },
     }
@@ -111,11 +112,18 @@ def pytest_terminal_summary(terminalreporter):
 
 
 @pytest.fixture
-def tf32(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def tf32():
+    with matmul_precision("tf32"):
+        yield
 
 
 def pytest_collection_modifyitems(items):
-    """If a deadline cuts the run short, it takes the comparisons that are slowest to compile."""
+    """If a deadline cuts the run short, it takes the comparisons that matter least, never the stated targets."""
+
+    def rank(item):
+        is_headline = "step_with_tf32" in item.name or "built_cloud" in item.name
+        is_comparison = item.name.startswith(("test_forward_and_backward", "test_tf32", "test_classifier_step"))
+        return not is_headline, not is_comparison, "compiled" in item.name or "KeOps" in item.name
+
     if "BENCH_DEADLINE" in os.environ:
-        items.sort(key=lambda item: ("drawn" in item.name or "test_forward[" in item.name, "compiled" in item.name))
+        items.sort(key=rank)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import pcnn_triton as pcnn
-from bench import inputs, work
+from bench import inputs, sampling_steps, work
 from tests.support.subprocesses import compiled_without_a_gpu
 
 ROWS = {"sm_90": 128, "other NVIDIA": 32}  # as `tiles.for_sum` chooses for the forward pass
@@ -46,5 +46,7 @@ if __name__ == "__main__":
         "pairs": list(pairs()),
         "loops": [row for row in compiled_without_a_gpu("tests.support.compile_report", "90", *LOOPS) if row["loop"]],
         "launches": compiled_without_a_gpu("bench.launches"),
+        "farthest points": {f"{n:,}": sampling_steps.count_steps(inputs.sphere(n)[0], n // 4) for n in (10**5, 10**6)},
+        "host": compiled_without_a_gpu("bench.host"),
     }
     (Path(__file__).parent / "results" / "counts.json").write_text(json.dumps(counts, indent=1) + "\n")

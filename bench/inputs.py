@@ -65,3 +65,10 @@ def layer_tensors(points, c_in, c_out):
     shapes = (*points.shape[:-1], c_in), (27, c_in, c_out), (*points.shape[:-1], c_out)
     features, weight, cotangent = (torch.randn(shape, generator=generator).to(DEVICE) for shape in shapes)
     return features.requires_grad_(), weight.requires_grad_(), cotangent
+
+
+PAPER_LAYERS = [(32, 1024, 4, 64), (32, 256, 64, 256), (32, 64, 256, 1024), (4, 2048, 128, 50), (1, 30_000, 32, 32)]
+
+
+def label(layer):
+    return "{}×{:,}, {}→{}".format(*layer)

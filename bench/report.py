@@ -19,6 +19,9 @@ GROUPS = {
         "layers": "One layer, forward and backward",
         "layers, TF32": "The same with TF32",
         "drawn": "The same at sizes drawn at random",
+        "narrow": "Narrow layers, on generated shapes and on scans thinned to voxels",
+        "scaling": "From 100,000 points to a million",
+        "scene": "The scene network",
         "forward": "One layer, forward",
         "classifier": "A training step of the classifier",
         "farthest points": "Farthest points, a quarter of each cloud",
@@ -191,8 +194,13 @@ def counted():
             markdown(
                 ["layer", "kernel", "instructions", "exponentials", "shared stores", "registers", "shared bytes"], loops
             ),
-            "### Launches in a forward and backward pass",
-            markdown(["dense batch", "Triton launches", "torch operations"], launches),
+            "### Launches for sm_90",
+            "A forward and backward pass on a dense batch, or a whole step of the command on its packed one.",
+            markdown(["", *next(iter(counts["launches"].values()))], launches),
+            "### Serial steps to choose a quarter of a sphere's points",
+            markdown(["points", "steps"], [[name, f"{steps:,}"] for name, steps in counts["farthest points"].items()]),
+            "### Host time, with launches that do nothing",
+            markdown(["forward and backward", "ms"], [[name, f"{ms:.2f}"] for name, ms in counts["host"].items()]),
         ]
     )
 

@@ -7,20 +7,22 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from bench import inputs, peers
-from pcnn_triton.backends import products
+from bench import inputs, peers, scene
 
-PAPER = [(32, 1024, 4, 64), (32, 256, 64, 256), (32, 64, 256, 1024), (4, 2048, 128, 50), (1, 30_000, 32, 32)]
+PAPER = inputs.PAPER_LAYERS
+NARROW = [(10_000, 8), (10_000, 32), (60_000, 24), (200_000, 16), (1_000_000, 8), (1_000_000, 32)]
+THINNED = [
+    ("kitti_000001.bin", 0.1, 16),
+    ("room_scan1.pcd", 0.05, 32),
+    ("lone-star.laz", 0.08, 8),
+    ("lone-star.laz", 0.2, 24),
+]
 
 
 def _drawn():
     """Each of the layers above with every size scaled at random. BENCH_SEED draws others."""
     generator = random.Random(inputs.SEED)
     return [tuple(max(round(size * 2 ** generator.uniform(-0.7, 0.5)), 1) for size in layer) for layer in PAPER]
-
-
-def label(layer):
-    return "{}×{:,}, {}→{}".format(*layer)
 
 
 def _clouds(count, size, seed):
@@ -38,8 +40,12 @@ def _skip_if_hopeless(method, count, size):
 def _time(measure, table, layer, method, backward):
     count, size, c_in, c_out = layer
     _skip_if_hopeless(method, count, size)
-    cases, sigma = [_clouds(count, size, seed) for seed in range(3)], size**-0.5
-    features, weight, cotangent = inputs.layer_tensors(cases[0], c_in, c_out)
+    cases = [_clouds(count, size, seed) for seed in range(3)]
+    _time_on(measure, table, inputs.label(layer), cases, size**-0.5, (c_in, c_out), method, backward)
+
+
+def _time_on(measure, table, row, cases, sigma, channels, method, backward=True):
+    features, weight, cotangent = inputs.layer_tensors(cases[0], *channels)
 
     def run(points, function=peers.LAYERS[method]):
         with torch.set_grad_enabled(backward):
@@ -47,14 +53,12 @@ def _time(measure, table, layer, method, backward):
         return (out, *torch.autograd.grad(out, (features, weight), cotangent)) if backward else (out,)
 
     def exact(points, sigma, features, weight):
-        return pcnn.conv(
-            features.double(), pcnn.Cloud(points.double(), sigma, backend="torch"), weight.double()
-        ).float()
+        return pcnn.conv(features.double(), pcnn.Cloud(points.double(), sigma, backend="auto"), weight.double()).float()
 
     limit = 3e-3 if "TF32" in table else 1e-5 if method == "ours" else 1e-4
     for actual, expected in zip(run(cases[0]), run(cases[0], exact), strict=True):
         assert (actual - expected).norm() <= limit * expected.norm()
-    measure(table, label(layer), method, run, cases)
+    measure(table, row, method, run, cases)
 
 
 @pytest.fixture(autouse=True)
@@ -87,22 +91,44 @@ def test_tf32(measure, tf32, layer, method):
     _time(measure, "layers, TF32", layer, method, backward=True)
 
 
+@pytest.mark.parametrize("method", ["ours", "neighbour table", "separable table"])
+@pytest.mark.parametrize(("size", "channels"), NARROW)
+def test_narrow_layers_on_shapes(measure, size, channels, method):
+    cases = [inputs.clouds(1, size, inputs.SEED + seed) for seed in range(1 if size > 100_000 else 3)]
+    _time_on(measure, "narrow", inputs.label((1, size, channels, channels)), cases, size**-0.5, [channels] * 2, method)
+
+
+@pytest.mark.parametrize("method", ["ours", "neighbour table", "separable table"])
+@pytest.mark.parametrize(("name", "cell", "channels"), THINNED)
+def test_narrow_layers_on_thinned_scans(measure, name, cell, channels, method):
+    points = inputs.scan(name).cpu()
+    points = (points - points.mean(0)).float()
+    points = scene.voxel_level(points, torch.zeros(len(points), dtype=torch.int64), cell).points.to(inputs.DEVICE)
+    row = f"{name} in {len(points):,} cells, {channels}→{channels}"
+    _time_on(measure, "narrow", row, [points[None]], cell / 2, [channels] * 2, method)
+
+
 @pytest.mark.parametrize("layer", PAPER)
 def test_floor(measure, layer):
-    """The three weight products alone, by the fastest route, on rows that are already in cache."""
+    """The three weight products alone, by torch, on rows that are already in cache."""
     count, size, c_in, c_out = layer
     narrow, wide = sorted([c_in, c_out])
     rows = min(count * size, 1024 if inputs.DEVICE.type == "cpu" else 1 << 20)
     sums, other, weight = (
         torch.randn(shape, device=inputs.DEVICE) for shape in [(rows, 27 * narrow), (rows, wide), (27 * narrow, wide)]
     )
+    out, spread, total = (torch.zeros_like(like) for like in (other, sums, weight))
 
     def run(_):
-        total = None
         for begin in range(0, count * size, rows):
             part = slice(min(rows, count * size - begin))
-            products.matmul(sums[part], weight)
-            products.matmul(other[part], weight.T)
-            total = products.add_outer_products(total, sums[part], other[part], torch.float32)
+            torch.mm(sums[part], weight, out=out[part])
+            torch.mm(other[part], weight.T, out=spread[part])
+            total.addmm_(sums[part].T, other[part])
 
-    measure("layers", label(layer), "floor", run)
+    measure("layers", inputs.label(layer), "floor", run)
+
+
+@pytest.mark.parametrize("size", [100_000, 1_000_000])
+def test_scaling(measure, size):
+    _time(measure, "scaling", (1, size, 32, 32), "ours", backward=True)

@@ -7,6 +7,7 @@ import torch
 
 import pcnn_triton as pcnn
 from bench import inputs
+from tests.support.precision import matmul_precision
 
 CHANNELS = 32
 
@@ -71,7 +72,7 @@ CLOUDS = ["1×256", "32×1,024", "32×1,024 packed", "1×100,000", "1×1,000,000
 @pytest.mark.parametrize("operation", NAMES)
 @pytest.mark.parametrize("name", CLOUDS)
 def test_operator(measure, name, operation):
-    if operation.startswith("interpolate") and name in (*inputs.SCANS[1:], "1×1,000,000"):
+    if operation.startswith("interpolate") and name in inputs.SCANS[1:]:
         pytest.skip("minutes for each round")
     function = operations(*load(name))[operation]
 
@@ -85,24 +86,24 @@ def test_operator(measure, name, operation):
 
 @pytest.mark.skipif(inputs.DEVICE.type != "cuda", reason="needs a GPU")
 @pytest.mark.parametrize("precision", ["ieee", "tf32"])
-def test_forward_on_a_built_cloud(measure, monkeypatch, precision):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", precision)
+def test_forward_on_a_built_cloud(measure, precision):
     points, sigma, _ = load("1×1,000,000")
     cloud, (features, weight, _) = pcnn.Cloud(points, sigma), inputs.layer_tensors(points, CHANNELS, CHANNELS)
     run = torch.no_grad()(lambda _: pcnn.conv(features, cloud, weight))
-    measure("operators", f"conv, forward on a built Cloud, {precision}", "1×1,000,000", run)
+    with matmul_precision(precision):
+        measure("operators", f"conv, forward on a built Cloud, {precision}", "1×1,000,000", run)
 
 
 @pytest.mark.parametrize("method", ["ours", "fpsample", "fpsample, buckets"])
 @pytest.mark.parametrize(("count", "size"), [(32, 256), (32, 1024), (16, 2048), (4, 16_384), (1, 100_000)])
 def test_farthest_points(measure, count, size, method):
-    """A quarter of the points. The bucket method chooses its own start."""
+    """A quarter of the points, from the raw array. Ours and the bucket method choose their own start."""
     cases = [inputs.clouds(count, size, seed) for seed in range(3)]
     if method == "ours":
-        run, cases = (
-            (lambda cloud: pcnn.farthest_points(cloud, size // 4, 0)),
-            [pcnn.Cloud(x, size**-0.5) for x in cases],
-        )
+
+        def run(points):
+            return pcnn.farthest_points(pcnn.Cloud(points, size**-0.5), size // 4)
+
     else:
         fpsample, cases = pytest.importorskip("fpsample"), [points.cpu().numpy() for points in cases]
         if method == "fpsample":

@@ -1,15 +1,11 @@
 """Each preset's training step and the share of it that goes on data; predictions; and whole commands."""
 
-import numpy as np
 import pytest
 
-from bench import inputs
+from bench import inputs, trainers
 from pcnn_triton import Predictor, io
-from pcnn_triton.datasets import Dataset, Shapes
-from pcnn_triton.normals.surfaces import random_surface
-from pcnn_triton.training import loop, planning
+from pcnn_triton.training import loop
 from pcnn_triton.training.run_folder import RunFolder
-from pcnn_triton.training.tasks import TASKS
 from tests.support.subprocesses import run_python
 
 pytestmark = pytest.mark.skipif(inputs.DEVICE.type != "cpu", reason="measured on the CPU")
@@ -17,18 +13,8 @@ pytestmark = pytest.mark.skipif(inputs.DEVICE.type != "cpu", reason="measured on
 
 def new_trainer(task, preset, folder):
     pytest.importorskip("accelerate")
-    kind, choices = TASKS[task], planning.Choices(preset, epochs=1000, turn="any")
-    surfaces = [random_surface(seed, choices.points_to_load(kind), "machine") for seed in range(8)] * 4
-    points, normals = (np.concatenate(column) for column in list(zip(*surfaces, strict=True))[:2])
-    parts = (points[:, 2] > 0).astype(np.int64) if task == "segment" else None
-    shapes = Shapes(
-        points, np.arange(33) * (len(points) // 32), np.arange(32) % 2, parts, normals if task == "normals" else None
-    )
-    config = planning.plan(kind, Dataset("bench", ("a", "b"), shapes), "bench", shapes, None, choices)
-    run = RunFolder(folder)
-    run.write_config(config)
-    trainer = loop.Trainer(kind(config), shapes, None, run, loop.start_accelerator(cpu=True))
-    run.write_results(trainer.average, [{"epoch": 1, "training_loss": 0}])
+    trainer, config = trainers.new_trainer(task, preset, folder, loop.start_accelerator(cpu=True))
+    RunFolder(folder).write_results(trainer.average, [{"epoch": 1, "training_loss": 0}])
     return trainer, config
 
 
