@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from pcnn_triton_cli.options import AXES, add_columns, add_device, add_picture, number
+from pcnn_triton_cli.options import AXES, add_columns, add_device, add_picture, add_units, number
 
 
 def normals(parser: argparse.ArgumentParser) -> None:
@@ -16,9 +16,7 @@ def normals(parser: argparse.ArgumentParser) -> None:
     )
     side.add_argument("--up", type=str.lower, choices=AXES, help="the side that an open surface faces")
     add_columns(parser)
-    parser.add_argument(
-        "--units", metavar="XY,Z", help="such as degree,m or m,ft, where the file does not say or is wrong"
-    )
+    add_units(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace OUT and the picture if they exist")
     add_picture(parser, "draw the normals as colours")
     add_device(parser)

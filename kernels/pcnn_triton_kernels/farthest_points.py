@@ -13,7 +13,7 @@ from pcnn_triton_kernels.tiles import power_of_2
 
 RESIDENT_POINTS = 4096
 _FEWEST_TILES = 512
-_MOST_TILE_BYTES = 1 << 14  # for each number that the tiles keep in registers
+_MOST_TILE_BYTES = 1 << 13  # for each number that the tiles keep in registers
 _STEP = 512
 
 

@@ -32,6 +32,16 @@ class Taps(NamedTuple):
     def total(self) -> int:
         return self.offsets.shape[0] * len(self.orders)
 
+    @property
+    def pair_tolerance(self) -> float:
+        """For backends that test each pair. Those that test boxes keep more pairs, and this matches their error.
+
+        Among several offsets most lie well inside the reach, and from 1e-6 down, rounding hides the difference.
+        """
+        if self.offsets.shape[0] == 1:
+            return self.tolerance / 20
+        return max(self.tolerance / 3, min(self.tolerance, 1e-6))
+
 
 class Forces(NamedTuple):
     """Sums of `F = Σ_c left[q,tap,c] right[i,c] ∂Φ/∂v`, from which every geometry gradient follows."""

@@ -14,6 +14,7 @@ from pcnn_triton_kernels.cpu import farthest_points as sampling
 from pcnn_triton_kernels.cpu import forces, gaussian_sum, gaussians, kd_sort, launch, products, search, single_sum
 
 NAME = "numba"
+_TIGHT = 1e-6
 launch.team_process = backends.IMPORTING_PROCESS
 
 
@@ -25,6 +26,8 @@ class NumbaPairs(Pairs):
         width, has_derivatives = taps.width.item(), any(map(any, taps.orders))
         self._dtype, self._is_empty = taps.sigma.dtype, not (self.target_count and self.source_count)
         self._is_single = taps.total == 1 and not has_derivatives
+        # What a loose tolerance drops shows in a trained network's answers. A ball drops what stored runs saw dropped.
+        is_round = taps.tolerance > _TIGHT and math.prod(taps.grid) > 1
         self._problem = search.Problem(
             targets=_side(targets),
             sources=_side(sources),
@@ -37,7 +40,8 @@ class NumbaPairs(Pairs):
             orders=_order_table(taps.orders),
             derivatives=len(taps.orders),
             is_three_a_side=gaussians.suits_three_a_side(taps.grid, taps.offsets, width, has_derivatives),
-            reach_squared=-math.log2(taps.tolerance) if taps.tolerance else math.inf,
+            reach_squared=_reach(taps, width, is_round) ** 2,
+            is_round=is_round,
         )
 
     def gather(self, values: Tensor, chunk: Chunk = None) -> Tensor:
@@ -122,6 +126,14 @@ def tile(points: Tensor, tiling: Tiling, largest: int) -> None:
 def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
     points, dims = _side(job.tiling), job.tiling.coords.shape[0]
     return sampling.sample(points, dims, job.start.contiguous(), job.out_ptr.contiguous(), job.total, job.largest)
+
+
+def _reach(taps: Taps, width: float, is_round: bool) -> float:
+    if not taps.tolerance:
+        return math.inf
+    if is_round:  # a grid's last offset is a corner
+        return math.sqrt(-math.log2(taps.tolerance)) + math.hypot(*taps.offsets[-1].tolist()) * search.EXP2_UNIT / width
+    return math.sqrt(-math.log2(taps.pair_tolerance))
 
 
 def _side(tiling: Tiling) -> search.Side:

@@ -84,7 +84,7 @@ class TorchPairs(Pairs):
 
     def _probes(self, points: Tensor, cloud: Tensor) -> Probes:
         """The box around each target's `y - σt`, rounded outwards."""
-        offsets, width, tolerance = self.taps.offsets.to(points.dtype), self.taps.width, self.taps.tolerance
+        offsets, width, tolerance = self.taps.offsets.to(points.dtype), self.taps.width, self.taps.pair_tolerance
         sigma, far = self.taps.sigma[cloud].to(points.dtype), points.new_full((), torch.inf)
         low, high = points - sigma * offsets.amax(0)[:, None], points - sigma * offsets.amin(0)[:, None]
         reach_squared = (sigma * width).square() * (-2 * math.log(tolerance) if tolerance else math.inf)

@@ -55,10 +55,6 @@ def read_file(path: Path, columns: Sequence[str] | None = None) -> io.PointFile:
     return file
 
 
-def write_file(path: Path, file: io.PointFile, overwrite: bool = False) -> None:
-    io.write(path, file, overwrite=overwrite)
-
-
 def note_label(label: str | None) -> None:
     if label:
         note(f"Taking the parts from column {label}; --label names another.")

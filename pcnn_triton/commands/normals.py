@@ -49,7 +49,7 @@ def run(
         normals = file_normals(file, network, viewpoint, upward, lambda done: update(done, 1), units, console.note)
     if file.faces is None and count < FEWEST_POINTS:
         warnings.warn(f"{source} has fewer than {FEWEST_POINTS} points, so its normals are rough", stacklevel=1)
-    console.write_file(out, file.with_normals(normals), overwrite)
+    io.write(out, file.with_normals(normals), overwrite=overwrite)
     has_normal = np.isfinite(normals[:, 0])
     console.note(f"Wrote {out}, with {int(has_normal.sum()):,} normals.")
     if picture:

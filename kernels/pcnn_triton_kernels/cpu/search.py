@@ -3,6 +3,7 @@
 Both steps fill buffers of a fixed size, and continue where they stopped, so a dense cluster needs no more memory.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -38,6 +39,7 @@ PIECE = 176
 ROW = PIECE + 2 * MOST_LANES
 """The stride of arrays with an entry for each neighbour. They hold the pieces of several targets, or of one."""
 
+_WHOLE_CLOUD = 64  # up to this many sources, too few are out of reach to be worth dropping
 _FAR = 1e6  # a difference whose Gaussians are all zero
 
 
@@ -69,7 +71,8 @@ class Problem(NamedTuple):
     orders: Any  # [derivatives,3]
     derivatives: int
     is_three_a_side: bool  # whether `gaussians.three_a_side` applies
-    reach_squared: float  # in the exponent's units
+    reach_squared: float  # in the exponent's units, from the box around the taps
+    is_round: bool  # whether it is from the target instead
 
 
 class Work(NamedTuple):
@@ -136,8 +139,11 @@ def _probe_axis(problem: Problem, work: Work, axis: int, begin: int, end: int) -
         high = high if high > along[position] else along[position]
     sigma = problem.sigma[targets.cloud[begin] * problem.sigma_stride]
     scale = EXP2_UNIT / (problem.width * sigma) if axis == row else 0.0
-    bounds = work.shifts + 3 * problem.offset_count
-    return Axis(row, low, high, scale, bounds[axis], bounds[3 + axis])
+    bounds, sizes = work.shifts + 3 * problem.offset_count, problem.sources.ptr + targets.cloud[begin]
+    if problem.is_round:
+        return Axis(row, low, high, scale, 0.0, 0.0)
+    slack = math.inf if sizes[1] - sizes[0] <= _WHOLE_CLOUD else 0.0
+    return Axis(row, low, high, scale, bounds[axis] - slack, bounds[3 + axis] + slack)
 
 
 @inlined

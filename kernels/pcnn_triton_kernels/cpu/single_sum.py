@@ -55,9 +55,9 @@ def single_sum_kernel(
                 sums = second_sums = full(near, 0.0)
                 for first in range(0, found, step):
                     at = work.candidates + first
-                    x = gap_to_candidates(problem, probe[0], target, at) - probe[0].least_shift
-                    y = gap_to_candidates(problem, probe[1], target, at + CANDIDATE_ROW) - probe[1].least_shift
-                    z = gap_to_candidates(problem, probe[2], target, at + 2 * CANDIDATE_ROW) - probe[2].least_shift
+                    x = gap_to_candidates(problem, probe[0], target, at) - work.shifts[0]
+                    y = gap_to_candidates(problem, probe[1], target, at + CANDIDATE_ROW) - work.shifts[1]
+                    z = gap_to_candidates(problem, probe[2], target, at + 2 * CANDIDATE_ROW) - work.shifts[2]
                     phi = exp2(0.0 - fma(x, x, fma(y, y, z * z)))
                     sums = fma(phi, load(near + first, step), sums)
                     second_sums = fma(phi, load(second + first, step), second_sums)
