@@ -14,6 +14,8 @@ HAS_GPU = torch.cuda.is_available()
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports triton
+if HAS_TRITON and not HAS_GPU:
+    importlib.import_module("tests.support.interpreter").speed_up()
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(max(torch.get_num_threads() // int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), 1))
 
@@ -26,6 +28,13 @@ DEVICE = "cuda" if HAS_GPU else "cpu"
 SPARSE = [("numba", "cpu"), ("torch", "cpu"), pytest.param(("triton", DEVICE), marks=pytest.mark.kernels)]
 SPARSE += [pytest.param(("torch", "cuda"), marks=pytest.mark.gpu)] if HAS_GPU else []
 _GUARD = 64
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow_interpreted") and item.get_closest_marker("kernels") and not HAS_GPU:
+            item.add_marker(pytest.mark.exhaustive)
 
 
 def pytest_runtest_setup(item):

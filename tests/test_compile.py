@@ -12,11 +12,12 @@ import pcnn_triton as pcnn
 from tests.support.compare import error, shapes
 from tests.support.networks import MODELS, RESIDUAL_MODELS, Layers, network
 
+ALWAYS = [("layers", "packed"), ("classifier", "dense")]
 each_network_and_layout = pytest.mark.parametrize(
     ("name", "layout"),
     [
-        *itertools.product(["layers", *MODELS], ["dense", "packed"]),
-        *zip(RESIDUAL_MODELS, ["packed", "dense"], strict=True),
+        pytest.param(*case, marks=[] if case in ALWAYS else pytest.mark.exhaustive)
+        for case in itertools.product(["layers", *MODELS, *RESIDUAL_MODELS], ["dense", "packed"])
     ],
 )
 each_layout = pytest.mark.parametrize("layout", ["dense", "packed"])
@@ -51,6 +52,7 @@ def test_twelve_point_counts_train_in_one_graph(name, layout):
     assert counters["stats"]["unique_graphs"] == 1
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("name", "layout"), [("layers", "dense"), ("classifier", "packed")])
 def test_inductor(name, layout):
     model = network(name).to("cuda" if torch.cuda.is_available() else "cpu")
@@ -61,6 +63,7 @@ def test_inductor(name, layout):
         assert max(map(error, step(model, compiled, *inputs), step(twin, twin, *inputs))) < 1e-3
 
 
+@pytest.mark.slow_interpreted
 def test_functions_with_geometry_gradients(backend):
     def function(features, points, query, sigma, weight, batch):
         cloud = pcnn.Cloud(
@@ -151,6 +154,7 @@ class FirstCalls(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
+@pytest.mark.slow_interpreted
 def test_opcheck_on_every_op(backend):
     points, ptr = torch.rand(12, 3, requires_grad=True), torch.tensor([0, 5, 12])
     with FirstCalls() as recorder:

@@ -10,6 +10,7 @@ from tests.support.compare import assert_matches_reference, convolution, error, 
 
 
 @pytest.mark.parametrize(("c_in", "c_out"), [(4, 20), (20, 20), (33, 17), (17, 24), (20, 2)])
+@pytest.mark.slow_interpreted
 def test_dense_batch(backend, c_in, c_out):
     inputs = layer_inputs(shapes(2, 300), c_in, c_out, sigma=torch.tensor([0.05, 0.08]))
     assert_matches_reference(convolution(), {**inputs, "kernel_scale": 1.3}, backend)
@@ -26,6 +27,7 @@ def test_packed_batch_with_queries_and_free_offsets(backend, dims, c_in, c_out):
 
 @pytest.mark.parametrize("grid", [pcnn.Grid(1), pcnn.Grid(2, 1.5), pcnn.Grid(5, 1.0), pcnn.Grid((3, 1, 2))], ids=str)
 @pytest.mark.parametrize("c_in", [2, 7])
+@pytest.mark.slow_interpreted
 def test_grid_sizes(backend, grid, c_in):
     inputs = layer_inputs(shapes(1, 90)[0], c_in, 4, taps=len(grid.offsets(3)))
     assert_matches_reference(convolution(offsets=grid), inputs, backend)
@@ -58,6 +60,7 @@ def test_float64_without_a_tolerance(backend, c_in, c_out):
 
 
 @pytest.mark.parametrize(("c_in", "c_out"), [(1, 3), (2, 1)])
+@pytest.mark.slow_interpreted
 def test_gradcheck(backend, c_in, c_out):
     inputs = layer_inputs(torch.rand(2, 6, 2), c_in, c_out, torch.tensor([0.2, 0.3]), taps=2)
     inputs |= {"query": torch.rand(2, 3, 2), "offsets": torch.randn(2, 2), "kernel_scale": torch.tensor(0.8)}
@@ -81,6 +84,7 @@ def test_results_do_not_depend_on_chunking(backend, monkeypatch, c_in, c_out):
 
 @pytest.mark.parametrize("name", ["features", "weight", "points", "query", "sigma", "offsets", "kernel_scale"])
 @pytest.mark.parametrize(("c_in", "c_out"), [(2, 5), (5, 2)])
+@pytest.mark.slow_interpreted
 def test_each_gradient_alone(backend, name, c_in, c_out):
     inputs = layer_inputs(torch.rand(40, 3), c_in, c_out, torch.tensor(0.2), taps=3)
     inputs |= {"query": torch.rand(20, 3), "offsets": torch.randn(3, 3), "kernel_scale": torch.tensor(1.0)}

@@ -49,6 +49,7 @@ def test_an_empty_packed_batch(any_backend):
 
 @pytest.mark.parametrize(("c_in", "c_out", "taps"), [(1, 1, 1), (3, 33, 125), (513, 3, 2), (513, 513, 1)])
 @pytest.mark.parametrize("count", [1, 20])
+@pytest.mark.slow_interpreted
 def test_odd_sizes(backend, count, c_in, c_out, taps):
     inputs = layer_inputs(torch.rand(count, 3) / 4, c_in, c_out, taps=taps)
     inputs |= {"offsets": torch.randn(taps, 3), "query": torch.rand(count, 3) / 4}
@@ -63,6 +64,7 @@ def test_an_unsorted_batch_comes_back_in_input_order(any_backend):
 
 
 @pytest.mark.parametrize("sparse", [0, 3000])
+@pytest.mark.slow_interpreted
 def test_five_thousand_points_within_one_sigma_all_count(backend, sparse):
     cluster = 5000 if backend != "triton" or torch.cuda.is_available() else 1200  # the interpreter is slow
     points = torch.cat([torch.rand(cluster, 3) / 200, 10 * torch.rand(sparse, 3)])
@@ -125,6 +127,7 @@ def test_one_outlier_neither_warns_nor_widens_the_search():
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+@pytest.mark.slow_interpreted
 def test_unchecked_bad_input_stays_in_bounds(backend, bad):
     points = torch.rand(100, 3)
     points[[0, 40, 41, 99], [0, 1, 2, 0]] = bad
@@ -140,6 +143,7 @@ def test_unchecked_bad_input_stays_in_bounds(backend, bad):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @both_directions
+@pytest.mark.slow_interpreted
 def test_a_nan_feature_stays_in_its_cloud(any_backend, c_in, c_out):
     inputs, function = layer_inputs(torch.rand(30, 3), c_in, c_out), convolution({"ptr": torch.tensor([0, 9, 19, 30])})
     clean = evaluate(function, inputs, any_backend, torch.float32)
@@ -151,12 +155,14 @@ def test_a_nan_feature_stays_in_its_cloud(any_backend, c_in, c_out):
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e-8, 1e8, 1e25])
+@pytest.mark.slow_interpreted
 def test_the_error_is_relative_to_the_features(backend, scale):
     inputs = layer_inputs(shapes(1, 100), 6, 5, sigma=0.05)
     assert_matches_reference(convolution(), inputs | {"features": scale * inputs["features"]}, backend)
 
 
 @both_directions
+@pytest.mark.slow_interpreted
 def test_views_behave_as_their_copies(any_backend, c_in, c_out):
     def run(prepare):
         torch.manual_seed(0)
@@ -177,12 +183,14 @@ def test_the_reach_follows_offsets_that_drift(backend):
 
 
 @both_directions
+@pytest.mark.slow_interpreted
 def test_two_runs_are_bitwise_equal(backend, c_in, c_out):
     inputs = layer_inputs(torch.randn(2, 200, 3).pow(3) / 10, c_in, c_out, torch.tensor([0.05, 0.1]))
     first, second = (evaluate(convolution(), inputs | {"kernel_scale": 1.0}, backend, torch.float32) for _ in range(2))
     assert all(torch.equal(first[name], second[name]) for name in first)
 
 
+@pytest.mark.slow_interpreted
 def test_many_tiny_clouds(backend):
     clouds = 70_000 if backend != "triton" or torch.cuda.is_available() else 20  # the interpreter is slow
     inputs = layer_inputs(torch.rand(2 * clouds, 3) / 5, 2, 3)

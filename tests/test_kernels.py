@@ -140,3 +140,15 @@ def test_farthest_points_take_the_steps_that_the_benchmarks_count(triton_backend
     points = torch.rand(500, 3)
     pcnn.farthest_points(pcnn.Cloud(points, 0.1, backend=triton_backend), 25, 0)
     assert 25 + len(steps) == sampling_steps.count_steps(points, 25) < 25 * 16
+
+
+@interpreted
+def test_no_integer_overflows_when_only_the_last_box_is_near(triton_backend, monkeypatch):
+    """As under TRITON_DEBUG=1."""
+    from tests.support import interpreter
+
+    checked = interpreter.options(sanitize_overflow=True, debug=True)
+    monkeypatch.setattr("triton.runtime.interpreter.interpreter_builder.options", checked)
+    points = torch.arange(512.0)[:, None].expand(-1, 2)
+    inputs = layer_inputs(points, 5, 5, sigma=0.5)
+    assert_matches_reference(convolution(query=points[-2:], extension="uniform"), inputs, triton_backend)

@@ -22,6 +22,7 @@ def draw_layer(seed):
 
 @few
 @given(seed=seeds, a=st.floats(0.25, 4), b=st.floats(-4, -0.25))
+@pytest.mark.slow_interpreted
 def test_linear_in_features_and_weight(backend, seed, a, b):
     inputs = draw_layer(seed)
     first = convolution()(backend, **inputs)
@@ -33,6 +34,7 @@ def test_linear_in_features_and_weight(backend, seed, a, b):
 
 @few
 @given(seed=seeds, distance=st.floats(-1e3, 1e3))
+@pytest.mark.slow_interpreted
 def test_equivariant_to_translation_and_order(backend, seed, distance):
     inputs, order = draw_layer(seed), torch.randperm(80)
     moved = {
@@ -44,6 +46,7 @@ def test_equivariant_to_translation_and_order(backend, seed, distance):
 
 @few
 @given(seed=seeds)
+@pytest.mark.slow_interpreted
 def test_local(backend, seed):
     inputs = draw_layer(seed) | {"sigma": 0.04}
     is_far = (inputs["points"] - inputs["points"][0]).norm(dim=1) > 24 * 0.04
@@ -143,6 +146,7 @@ def strided(tensor):
 
 
 @pytest.mark.filterwarnings("ignore:.*rounding step")
+@pytest.mark.slow_interpreted
 def test_drawn_problems_match_the_reference(backend):
     @settings(max_examples=10 if backend == "triton" else 120)
     @given(

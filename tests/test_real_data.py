@@ -30,6 +30,7 @@ def skip_if_slow(backend):
         pytest.skip("too large for the interpreter, and for the fallback on a CPU")
 
 
+@pytest.mark.slow_interpreted
 def test_modelnet_shapes_match_the_reference(backend):
     assert_matches_reference(convolution(), layer_inputs(modelnet(1), 4, 16, 1 / 32), backend)
 
@@ -54,7 +55,7 @@ def test_parts_of_the_kitti_sweep_as_a_packed_batch(backend, c_in, c_out):
     actual = evaluate(convolution(options), inputs, backend, torch.float32)
     on_cpu = {name: value.cpu() for name, value in inputs.items()}
     with torch.device("cpu"):
-        expected = evaluate(convolution(options | {"tolerance": 0}), on_cpu, "torch", torch.float64)
+        expected = evaluate(convolution(options | {"tolerance": 1e-14}), on_cpu, "torch", torch.float64)
     errors = {name: error(actual[name], expected[name]) for name in expected}
     assert all(value < (1e-4 if name == "sigma" else 1e-5) for name, value in errors.items()), errors
 
@@ -76,6 +77,7 @@ def test_the_kitti_sweep(backend):
     spot_check(points, float(pcnn.suggest_sigma(points)), backend)
 
 
+@pytest.mark.exhaustive
 def test_a_million_points_in_survey_coordinates(backend):
     skip_if_slow(backend)
     points = torch.nn.functional.normalize(torch.randn(1_000_000, 3, dtype=torch.float64), dim=1)

@@ -54,6 +54,7 @@ def test_curvature_example(tmp_path):
     assert numbers(r"largest error (\S+)", picture_example("curvature", tmp_path))[0] < 0.02
 
 
+@pytest.mark.exhaustive
 def test_digits_example(tmp_path):
     pytest.importorskip("sklearn")
     assert numbers(r"test accuracy (\S+)%", picture_example("digits", tmp_path, "--epochs", 3))[0] > 70
