@@ -214,7 +214,7 @@ if __name__ == "__main__":
         keep(argument)
     for page in (DOCS / "performance.md", DOCS / "results.md"):
         text = re.sub(
-            "<!-- ([a-z ]+) -->\n.*?<!-- end -->",
+            "<!-- ([a-z0-9 ]+) -->\n.*?<!-- end -->",
             lambda found: f"<!-- {found[1]} -->\n{section(found[1])}\n<!-- end -->",
             page.read_text(encoding="utf-8"),
             flags=re.S,

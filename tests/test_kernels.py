@@ -65,9 +65,9 @@ def test_tiles_are_skipped_as_the_benchmarks_count_them(triton_backend, monkeypa
 
 @pytest.mark.parametrize("count", [40_000, 1_100_000])
 def test_deep_trees(triton_backend, count):
-    """The k-d order comes from Numba here, which the interpreter would take minutes over."""
+    """The k-d order comes from another backend here: the interpreter would take minutes over it."""
     points, features, weight = shapes(1, count)[0], torch.rand(count, 5), torch.rand(27, 5, 5)
-    cloud, query = pcnn.Cloud(points, count**-0.5, backend="numba"), points[:1]
+    cloud, query = pcnn.Cloud(points, count**-0.5, backend="numba" if points.is_cpu else "torch"), points[:1]
     expected = pcnn.conv(features, cloud, weight, query=query, extension="uniform")
     cloud.backend = triton_backend
     assert torch.allclose(pcnn.conv(features, cloud, weight, query=query, extension="uniform"), expected, rtol=1e-5)
