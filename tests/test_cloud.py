@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from tests.support.compare import convolution, error, evaluate, layer_inputs, shapes
+from tests.support.compare import ROOT, convolution, error, evaluate, layer_inputs, shapes
 
 
 @pytest.mark.parametrize("first_use", [contextlib.nullcontext, torch.no_grad, torch.inference_mode])
@@ -100,3 +100,11 @@ def test_later_changes_to_ptr_do_not_reach_it():
     cloud = pcnn.Cloud(torch.rand(3, 3), 0.1, ptr=ptr)
     ptr[1] = 1
     assert pcnn.pool(torch.rand(3, 1), cloud, 2)[1].batch.tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("layout", ["dense", "packed"])
+def test_clouds_and_modules_that_version_0_2_pickled(layout):
+    stored = torch.load(ROOT / "tests" / "runs" / "clouds-0.2.pt", weights_only=False)
+    cloud = stored[layout]
+    pooled, coarse = stored["pool"](stored["features"].view(*cloud.points.shape[:-1], 2), cloud)
+    assert error(pcnn.upsample(pooled, coarse, cloud), stored["expected"][layout]) < 1e-6
