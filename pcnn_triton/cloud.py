@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import math
-import warnings
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -19,8 +18,8 @@ from pcnn_triton.ops import gaussian_sum
 from pcnn_triton.ops.dispatch import needs_gradient
 from pcnn_triton.ops.geometry import Geometry, Order
 from pcnn_triton.ops.tile import tile
+from pcnn_triton.rounding import COARSE_ROUNDING, rounding_in_sigmas, warn_if_coarse
 
-_COARSE_ROUNDING = 0.05  # of σ
 _MOST_CONSTANTS = 64
 _NOTHING = contextlib.nullcontext()
 
@@ -119,7 +118,7 @@ class Cloud:
             raise ValueError(
                 f"sigma must be finite and above 0, but got {most_sigma if least_sigma > 0 else least_sigma}"
             )
-        if max(-low, high) * torch.finfo(points.dtype).eps > _COARSE_ROUNDING * least_sigma:
+        if max(-low, high) * torch.finfo(points.dtype).eps > COARSE_ROUNDING * least_sigma:
             step = rounding_in_sigmas(points, self.shared_sigma.detach(), self.layout)
             warn_if_coarse(checked_as, points.dtype, float(step))
 
@@ -317,19 +316,3 @@ def _read_sigma(sigma: float | Tensor, points: Tensor, layout: Layout) -> Tensor
     if sigma.ndim > 1 or (sigma.ndim == 1 and sigma.shape[0] != layout.clouds):
         raise ValueError(f"sigma must be a scalar or have shape [{layout.clouds}], but got {list(sigma.shape)}")
     return sigma.to(points.device, points.dtype, copy=True)
-
-
-def rounding_in_sigmas(points: Tensor, sigma: Tensor, layout: Layout) -> Tensor:
-    """The step between neighbouring floats at the median point: a few far outliers do no harm."""
-    sample = slice(None, None, points.shape[0] // 1024 + 1)
-    in_sigmas = points[sample].abs().amax(1).to(sigma.dtype) / (sigma[layout.batch[sample]] if sigma.ndim else sigma)
-    return in_sigmas.median() * torch.finfo(points.dtype).eps
-
-
-def warn_if_coarse(name: str, dtype: torch.dtype, step: float) -> None:
-    if step > _COARSE_ROUNDING and dtype != torch.float64:
-        warnings.warn(
-            f"{name} are {str(dtype).removeprefix('torch.')} and so far from the origin that their rounding step "
-            f"is about {step:.2g} times sigma. Keep them in float64, or centre them before narrowing.",
-            stacklevel=5,
-        )

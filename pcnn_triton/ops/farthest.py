@@ -24,8 +24,10 @@ def _run(
         return out_ptr.new_empty(0), out_ptr.new_empty(0)
     total, largest = sizes or torch.stack([out_ptr[-1], tiles.ptr.diff().max()]).tolist()
     sample = reference if backend == "reference" else backends.load(backend, out_ptr.device)
-    first = _outermost(tiles) if start is None else start
-    return sample.farthest_points(Sampling(tiles, first, out_ptr, total, largest))
+    if start is None:
+        has_every_op = out_ptr.device.type in ("cpu", "cuda", "meta")  # others may lack int64 reductions
+        start = _outermost(tiles if has_every_op else Tiling(*(part.cpu() for part in tiles))).to(out_ptr.device)
+    return sample.farthest_points(Sampling(tiles, start, out_ptr, total, largest))
 
 
 def _outermost(tiling: Tiling) -> Tensor:
