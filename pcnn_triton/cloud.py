@@ -15,7 +15,7 @@ from pcnn_triton.dtypes import as_dtype
 from pcnn_triton.grid import Grid
 from pcnn_triton.layout import Layout, read_layout
 from pcnn_triton.ops import gaussian_sum
-from pcnn_triton.ops.dispatch import needs_gradient
+from pcnn_triton.ops.dispatch import may_keep, needs_gradient
 from pcnn_triton.ops.geometry import Geometry, Order
 from pcnn_triton.ops.tile import tile
 from pcnn_triton.rounding import COARSE_ROUNDING, rounding_in_sigmas, warn_if_coarse
@@ -216,7 +216,7 @@ class Cloud:
         if constant is None:
             with _outside_inference_mode():
                 constant = make()
-            if len(self._constants) < _MOST_CONSTANTS:
+            if len(self._constants) < _MOST_CONSTANTS and may_keep(constant):
                 self._constants[key] = constant
         return constant
 
@@ -224,7 +224,7 @@ class Cloud:
         """The cloud with one copy of each point, if that is faster to sum over and the points need no gradient."""
         if torch.compiler.is_compiling() or not self._has_repeats or needs_gradient(self.packed_points):
             return None
-        if self._distinct is None and checks.can_read(self.packed_points):
+        if self._distinct is None and checks.can_read(self.packed_points) and may_keep(self.shared_sigma.clone()):
             # With gradients on, so that σ's reaches it whichever use comes first.
             with torch.inference_mode(False), torch.enable_grad():
                 points, batch = self.packed_points.detach(), self.layout.batch
@@ -248,7 +248,8 @@ class Cloud:
                     density = self._merged_density(*distinct, dtype)
                 else:
                     density = gaussian_sum.density(self._ones(dtype), self.geometry(dtype))[:, 0]
-            if self._is_traced or not torch.compiler.is_compiling():  # a tracer's tensors must not outlive it
+            # A tracer's tensors must not outlive it.
+            if self._is_traced if torch.compiler.is_compiling() else may_keep(density):
                 self._densities[dtype] = density
         if needs_gradient(self.packed_points, self.shared_sigma):
             density = gaussian_sum.attach_gradient(density, self.geometry(dtype))

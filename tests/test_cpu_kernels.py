@@ -58,7 +58,7 @@ def test_the_bits_do_not_depend_on_the_threads(numba_backend, threads, monkeypat
 
 def test_geometry_gradients_shared_among_threads(numba_backend, threads):
     threads(5)
-    inputs = layer_inputs(torch.rand(900, 2), 6, 4, sigma=0.01) | {"query": torch.rand(700, 2)}
+    inputs = layer_inputs(torch.rand(1300, 2), 6, 4, sigma=0.01) | {"query": torch.rand(1100, 2)}
     assert_matches_reference(convolution(), inputs, numba_backend)
 
 

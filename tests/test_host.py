@@ -1,7 +1,10 @@
 """What the GPU path asks of the host, as far as that shows without a GPU."""
 
+import contextlib
+
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -104,3 +107,29 @@ def test_batched_gradients():
         return torch.autograd.functional.jacobian(lambda f: pcnn.conv(f, cloud, weight), torch.ones(10, 2), **options)
 
     assert error(jacobian(vectorize=True), jacobian()) < 1e-6
+
+
+def test_gradients_that_torch_knows_to_be_zero(backend):
+    """They come without memory."""
+    cloud, weight = pcnn.Cloud(torch.rand(30, 3), 0.2, backend=backend), torch.randn(27, 2, 3, requires_grad=True)
+    pcnn.conv(torch.rand(30, 2), cloud, weight).sgn().sum().backward()
+    assert not weight.grad.any()
+
+
+def test_lazily_negated_offsets(backend):
+    cloud, offsets = pcnn.Cloud(torch.rand(30, 3), 0.2, backend=backend), torch.randn(2, 3)
+    features, weight = torch.rand(30, 2), torch.randn(2, 2, 3)
+    assert torch.equal(*(pcnn.conv(features, cloud, weight, given) for given in (offsets, torch._neg_view(-offsets))))
+
+
+@pytest.mark.parametrize("use", ["fake", "transform"])
+def test_a_cloud_keeps_nothing_from_a_fake_or_transformed_call(use):
+    points, features, weight = torch.rand(30, 3), torch.rand(30, 2), torch.randn(27, 2, 3)
+    cloud = pcnn.Cloud(points, 0.2)
+    if use == "fake":
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            pcnn.conv(features, cloud, weight)
+    else:
+        with contextlib.suppress(RuntimeError):
+            torch.func.grad(lambda values: pcnn.conv(values, cloud, weight).sum())(features)
+    assert torch.equal(pcnn.conv(features, cloud, weight), pcnn.conv(features, pcnn.Cloud(points, 0.2), weight))

@@ -77,7 +77,7 @@ class NumbaPairs(Pairs):
         if not self._fuses(values):
             return super().gather_products(values, weight, other, keep)
         values, count, problem = self._operand(values), self.target_count, self._problem
-        packed = None if weight is None else products.pack(weight.resolve_neg(), sums_over_taps=True)
+        packed = None if weight is None else products.pack(weight, sums_over_taps=True)
         out = None if weight is None else launch.buffer((count, weight.shape[2]), self._dtype)
         other = None if other is None else self._operand(other)
         if other is None or gaussian_sum.can_fuse_outer(problem, values, other):
@@ -101,7 +101,7 @@ class NumbaPairs(Pairs):
     def scatter(self, values: Tensor, weight: Tensor | None = None) -> Tensor:
         if weight is None or not self._fuses(values):
             return super().scatter(values, weight)
-        total, packed = self._zeros(weight.shape[1]), products.pack(weight.resolve_neg(), sums_over_taps=False)
+        total, packed = self._zeros(weight.shape[1]), products.pack(weight, sums_over_taps=False)
         gaussian_sum.scatter(self._operand(values), packed, self._problem, None, total)
         return total
 
@@ -109,7 +109,7 @@ class NumbaPairs(Pairs):
         return values.dtype == self._dtype and not self._is_empty
 
     def _operand(self, values: Tensor) -> Tensor:
-        return values.to(self._dtype).contiguous().resolve_neg()
+        return values.to(self._dtype).contiguous()
 
     def _zeros(self, channels: int) -> Tensor:
         return launch.buffer((self.source_count, channels), self._dtype).zero_()

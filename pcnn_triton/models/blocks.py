@@ -47,7 +47,7 @@ class ConvBlock(nn.Module):
 
     def forward(self, features: Tensor, cloud: Cloud) -> Tensor:
         # Rows, so that the norm can be swapped for torch's SyncBatchNorm.
-        return cloud.layout.unpack(self.norm(cloud.layout.pack(self.conv(features, cloud))).relu_())
+        return cloud.layout.unpack(self.norm(cloud.layout.pack(self.conv(features, cloud))).relu())
 
 
 class Pointwise(nn.Module):

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
@@ -23,9 +24,16 @@ def is_eager(*arguments: Any) -> bool:
         if type(argument) in _PLAIN_TYPES:
             if argument.is_meta or not torch._C._has_storage(argument):
                 return False
+            if argument._is_zerotensor() or argument.is_neg():  # lazy values, which the dispatcher would fill in
+                return False
         elif isinstance(argument, Tensor):
             return False
     return True
+
+
+def may_keep(tensor: Tensor) -> bool:
+    """False for a fake or transformed tensor, which means nothing once its mode has ended."""
+    return torch._C._has_storage(tensor) and (type(tensor) is Tensor or not is_fake(tensor))
 
 
 def needs_gradient(*arguments: Any) -> bool:

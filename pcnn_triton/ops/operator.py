@@ -53,7 +53,7 @@ class Operator:
     def __call__(self, *arguments: Any) -> Any:
         *inputs, geometry = arguments
         tensors = (*inputs, *geometry[:DIFFERENTIABLE])
-        if not is_eager(*inputs, geometry.sigma):
+        if not is_eager(*inputs, geometry.sigma, geometry.offsets, geometry.width):
             return self._registered(*inputs, *geometry.flatten())
         if needs_gradient(*tensors):
             return _Eager.apply(self, geometry, *tensors)

@@ -132,11 +132,15 @@ def run_end(targets: Side, position: int, size: int) -> int:
 @compiled
 def _probe_axis(problem: Problem, work: Work, axis: int, begin: int, end: int) -> Axis:
     targets, row = problem.targets, min(axis, problem.dims - 1)
-    along = targets.coords + row * targets.stride
-    low = high = along[begin]
-    for position in range(begin + 1, end):
-        low = low if low < along[position] else along[position]
-        high = high if high > along[position] else along[position]
+    if end - begin > LEAF and targets.depth > 1:
+        box = targets.boxes + ((targets.count // (LEAF * FAN_OUT) + 1) * FAN_OUT + begin // (LEAF * FAN_OUT))
+        low, high = box[row * targets.nodes], -box[(problem.dims + row) * targets.nodes]
+    else:
+        along = targets.coords + row * targets.stride
+        low = high = along[begin]
+        for position in range(begin + 1, end):
+            low = low if low < along[position] else along[position]
+            high = high if high > along[position] else along[position]
     sigma = problem.sigma[targets.cloud[begin] * problem.sigma_stride]
     scale = EXP2_UNIT / (problem.width * sigma) if axis == row else 0.0
     bounds, sizes = work.shifts + 3 * problem.offset_count, problem.sources.ptr + targets.cloud[begin]
@@ -148,7 +152,7 @@ def _probe_axis(problem: Problem, work: Work, axis: int, begin: int, end: int) -
 
 @inlined
 def make_probe(problem: Problem, work: Work, begin: int, end: int) -> tuple[Axis, Axis, Axis]:
-    """For the targets at these positions, which are in one cloud."""
+    """For the targets at these positions, which are in one cloud and in one parent of leaves."""
     x, y = _probe_axis(problem, work, 0, begin, end), _probe_axis(problem, work, 1, begin, end)
     return x, y, _probe_axis(problem, work, 2, begin, end)
 

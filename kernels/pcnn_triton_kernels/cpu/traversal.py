@@ -23,6 +23,7 @@ from pcnn_triton_kernels.cpu.simd import Pointer
 
 _SMALLEST_SHARE = 64  # sources; a smaller share would mostly repeat its neighbours' weight products
 _LARGE_SHARE = 1 << 14
+_MOST_SHARES = 8  # for each thread; every share passes over its clouds' targets, 512 at a time
 _MANY_TAPS = 9
 
 
@@ -132,7 +133,12 @@ def share_sources(problem: Problem, chunk: slice) -> Tensor:
     first, last = (bound * sources.count // problem.targets.count for bound in (chunk.start, chunk.stop))
     mean_cloud = sources.count // (sources.ptr.shape[0] - 1)
     enough = min(max(2 * mean_cloud, _LARGE_SHARE // 8), _LARGE_SHARE)
-    shares = max(min(threads * max((last - first) // (threads * enough), 1), (last - first) // _SMALLEST_SHARE), 1)
+    shares = max(
+        min(
+            threads * min(max((last - first) // (threads * enough), 1), _MOST_SHARES), (last - first) // _SMALLEST_SHARE
+        ),
+        1,
+    )
     inner = [first + (last - first) * share // shares for share in range(1, shares)] if threads > 1 else []
     bounds = torch.tensor([0, *inner, sources.count], device="cpu")
     if inner and 8 * mean_cloud * shares <= last - first:
