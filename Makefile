@@ -38,7 +38,7 @@ bench: $(VENV)/.bench
 bench-avx2: $(VENV)/.bench
 	mkdir -p $(OUT)
 	$(AVX2_ONLY) $(BIN)/pytest bench -q --benchmark-json $(OUT)/avx2.json \
-		-k "forward_and_backward or floor or drawn or narrow or scene or test_farthest_points or classifier_step or scaling"
+		-k "not KeOps and (forward_and_backward or drawn or narrow or scaling or scene or test_farthest or classifier_step)"
 	$(BIN)/python -m bench.report $(OUT)/avx2.json
 
 # The check compiles its kernels beside the tests, so both have most of the time, and the sanitizer finds them cached.

@@ -83,7 +83,7 @@ def measure(benchmark, request):
     Changing the input from round to round keeps caches from flattering anyone.
     """
 
-    def measure(table, row, column, function, cases=(None,), **notes):
+    def measure(table, row, column, function, cases=(None,), is_warm=False, **notes):
         turns = itertools.cycle(cases)
 
         def run():
@@ -91,7 +91,8 @@ def measure(benchmark, request):
             if inputs.DEVICE.type == "cuda":
                 torch.cuda.synchronize()
 
-        run()
+        if not is_warm:
+            run()
         began = time.perf_counter()
         peak = _peak_bytes(run)
         seconds = time.perf_counter() - began
