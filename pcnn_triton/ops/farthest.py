@@ -26,37 +26,45 @@ def _run(
     sample = reference if backend == "reference" else backends.load(backend, out_ptr.device)
     if start is None:
         has_every_op = out_ptr.device.type in ("cpu", "cuda", "meta")  # others may lack int64 reductions
-        start = _outermost(tiles if has_every_op else Tiling(*(part.cpu() for part in tiles))).to(out_ptr.device)
+        start = _outermost(tiles if has_every_op else Tiling(*(part.cpu() for part in tiles)), largest)
+        start = start.to(out_ptr.device)
     return sample.farthest_points(Sampling(tiles, start, out_ptr, total, largest))
 
 
-def _outermost(tiling: Tiling) -> Tensor:
+def _outermost(tiling: Tiling, largest: int) -> Tensor:
     """The index of the point farthest from each cloud's centroid, with ties broken as for any centre.
 
     It is found in integers, whose sums are exact in any order and so can run in parallel.
     """
     clouds, count, cloud = tiling.ptr.shape[0] - 1, tiling.order.shape[0], tiling.cloud
+    is_dense = clouds * largest == count
+    shape = (clouds, largest) if is_dense else (count,)
 
     def most(values: Tensor) -> Tensor:
-        """Each position gets its cloud's maximum."""
-        if clouds == 1:
+        """Each position's cloud's maximum."""
+        if is_dense:
             return values.amax(-1, keepdim=True)
         index, table = cloud.expand_as(values), values.new_zeros(*values.shape[:-1], clouds)
         return table.scatter_reduce_(-1, index, values, "amax", include_self=False).gather(-1, index)
 
-    points = tiling.coords[:, :count]
-    inside = points + most(-points)
-    extent = most(inside.amax(0)).clamp_min_(torch.finfo(points.dtype).tiny * 2**_BITS)
+    def mean(values: Tensor) -> Tensor:
+        if is_dense:
+            return values.sum(-1, keepdim=True) // largest
+        running = torch.nn.functional.pad(values.cumsum(1), (1, 0))
+        return (running[:, tiling.ptr].diff() // tiling.ptr.diff().clamp_min_(1)).index_select(1, cloud)
+
+    negated = tiling.coords[:, :count].neg().unflatten(1, shape)
+    inside = most(negated) - negated
+    extent = most(inside.amax(0)).clamp_min_(torch.finfo(inside.dtype).tiny * 2**_BITS)
     # The mantissa over the extent is a power of two, so scaling by it rounds nothing.
     fixed = inside.mul_(extent.frexp().mantissa / extent * 2**_BITS).long()
-    running = torch.nn.functional.pad(fixed.cumsum(1), (1, 0))
-    centroid = running[:, tiling.ptr].diff() // tiling.ptr.diff().clamp_min_(1)
-    distance = fixed.sub_(centroid[:, cloud]).square_().sum(0)
-    is_best = distance == most(distance)
-    for key in points:
-        negated = key.neg().masked_fill_(~is_best, -torch.inf)
-        is_best &= negated == most(negated)
-    indices = tiling.order.masked_fill(~is_best, count)
+    distance = fixed.sub_(mean(fixed)).square_().sum(0)
+    is_beaten = distance < most(distance)
+    for key in negated:
+        is_beaten |= key != most(key.masked_fill_(is_beaten, -torch.inf))
+    indices = tiling.order.view(shape).masked_fill(is_beaten, count)
+    if is_dense:
+        return indices.amin(1)
     return tiling.ptr.new_full((clouds,), count).scatter_reduce_(0, cloud, indices, "amin")
 
 
