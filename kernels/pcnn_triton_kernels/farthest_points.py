@@ -17,6 +17,11 @@ _MOST_TILE_BYTES = 1 << 13  # for each number that the tiles keep in registers
 _STEP = 512
 
 
+def fits_in_registers(largest: int, coordinate_bytes: int) -> bool:
+    """Blocks grow by fours, and the largest would spill in float64."""
+    return largest <= (RESIDENT_POINTS if coordinate_bytes == 4 else RESIDENT_POINTS // 4)
+
+
 @runtime.launcher
 def sample_resident(
     coords: Tensor, ptr: Tensor, start: Tensor, out_ptr: Tensor, total: int, largest: int, order: Tensor

@@ -51,7 +51,7 @@ def tile(points: Tensor, tiling: Tiling, largest: int) -> None:
 
 def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
     tiling, sizes = job.tiling, (job.out_ptr, job.total, job.largest)
-    if job.largest <= sampling.RESIDENT_POINTS:
+    if sampling.fits_in_registers(job.largest, tiling.coords.element_size()):
         return sampling.sample_resident(tiling.coords, tiling.ptr, job.start.contiguous(), *sizes, tiling.order)
     ranked = job.ranked()
     return ranked.by_index(*sampling.sample_tiled(ranked.coords, tiling.ptr, ranked.start, *sizes, ranked.spatial))

@@ -37,7 +37,7 @@ def sampling():
     """The launchers' results are never computed here, so they are called below the op that would index with them."""
     from pcnn_triton_kernels import farthest_points
 
-    for size, dtype in [(1024, torch.float32), (4096, torch.float32), (4096, torch.float64)]:
+    for size, dtype in [(1024, torch.float32), (4096, torch.float32), (1024, torch.float64)]:
         arguments = (
             torch.rand(3, size, dtype=dtype),
             torch.tensor([0, size]),
