@@ -39,7 +39,7 @@ def upright(tmp_path_factory):
     for seed, split in enumerate(("train", "test")):
         with pytest.importorskip("h5py").File(folder / "data" / f"{split}.h5", "w") as file:
             file["data"], file["label"] = rods(20, 48, seed)
-    options = "--up", "z", "--epochs", 8, "--batch-size", 6
+    options = "--up", "z", "--epochs", 24, "--batch-size", 6
     assert pcnn("train", "classify", folder / "data", "--out", folder / "run", *options) == 0
     return folder / "run", folder / "data"
 
@@ -55,12 +55,13 @@ def test_a_user_s_hdf5_is_neither_mirrored_nor_turned(upright, console, tmp_path
 
 
 def test_a_classifier_s_score_is_that_of_its_predictions(upright, console, tmp_path):
-    """The shapes are cubes, so the answers hang on the very points that are drawn."""
+    """But for a rod of each class, the shapes are cubes, so the answers hang on the very points that are drawn."""
     random, expected = np.random.default_rng(0), np.zeros((2, 2), int)
     predictor = pcnn_triton.Predictor(upright[0])
     for index in range(12):
         (tmp_path / str(index % 2)).mkdir(exist_ok=True)
         cloud, faces = random.random((40 * index + 30, 3)) + 1, np.arange(30).reshape(10, 3) if index < 3 else None
+        cloud = rods(2, len(cloud), index)[0][index - 4] + 1 if index in (4, 5) else cloud
         clean = predictor(io.PointFile(cloud, faces=faces), votes=2)
         spoiled = np.r_[cloud, [[20, 0, 0]], np.zeros((index * 30, 3))]
         io.write(tmp_path / str(index % 2) / f"{index}.ply", io.PointFile(spoiled, faces=faces))

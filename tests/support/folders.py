@@ -58,6 +58,7 @@ def pcnn(*arguments):
 def tiny_presets():
     """The networks that the tests train, with one narrow level, so that they train in a moment."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pcnn_triton.training.precision.CPU_HAS_BFLOAT16", False)  # the same precision on every host
         for (name, preset), options in _TINY.items():
             task = TASKS[name]
             schedule = dataclasses.replace(task.presets[preset].schedule, learning_rate=0.02)
