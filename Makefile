@@ -24,6 +24,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=.:kernels $(BIN)/lint-imports --no-cache
 
 wheel-check: $(VENV)/.dev
 	PYTHON="$(PYTHON)" TORCH="$(TORCH)" bash .ci/wheel $(BIN)/hatchling
@@ -45,7 +46,7 @@ bench-avx2: $(VENV)/.bench
 gpu-check:
 	$(IN_PLACE) $(REHEARSE) timeout 340 $(PYTHON) -m pcnn_triton check --backend triton $(if $(HAS_GPU),,--points 24) & \
 	$(IN_PLACE) timeout 340 $(PYTHON) -m pytest -q -n auto --maxprocesses 12 --dist worksteal \
-		-m "gpu or kernels" --ignore tests/test_kernel_builds.py $(if $(HAS_GPU),,-k "golden or gpu"); \
+		-m "gpu or kernels" --ignore tests/kernels/test_kernel_builds.py $(if $(HAS_GPU),,-k "golden or gpu"); \
 	tests=$$?; wait $$! && exit $$tests
 	$(if $(HAS_GPU),$(IN_PLACE) PYTORCH_NO_CUDA_MEMORY_CACHING=1 timeout 120 compute-sanitizer --error-exitcode 1 \
 		$(PYTHON) -m pcnn_triton check --backend triton,@echo "No GPU: this was a rehearsal in Triton's interpreter.")

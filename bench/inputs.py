@@ -10,7 +10,7 @@ import torch
 
 from pcnn_triton import io
 from pcnn_triton.io.columns import cast_if_exact
-from pcnn_triton.shapes import random_shapes
+from pcnn_triton.training.synthetic.shapes import random_shapes
 from tests.support.compare import shared_data
 
 DATA = Path(__file__).parents[2] / "shared" / "data"

@@ -11,9 +11,10 @@ from scipy.spatial import KDTree
 
 from bench import open3d_normals
 from bench.report import markdown
-from pcnn_triton import estimate_normals, pictures
+from pcnn_triton import estimate_normals
 from pcnn_triton.datasets import load
-from pcnn_triton.training.normals import errors
+from pcnn_triton.training import pictures
+from pcnn_triton.training.tasks.normals import errors
 
 # For each point count and noise: the neighbours that Open3D tries, for the fit and for the tree.
 SETTINGS = {

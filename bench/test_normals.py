@@ -7,8 +7,8 @@ import pytest
 
 from bench import inputs
 from pcnn_triton import estimate_normals, io
-from pcnn_triton.normals import retrain
-from pcnn_triton.normals.surfaces import random_surface
+from pcnn_triton.commands import retrain
+from pcnn_triton.training.synthetic.surfaces import random_surface
 from tests.support.subprocesses import run_python
 
 each_method = pytest.mark.parametrize("method", ["ours", "Open3D"])

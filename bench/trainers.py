@@ -3,9 +3,9 @@
 import numpy as np
 
 from pcnn_triton.datasets import Dataset, Shapes
-from pcnn_triton.normals.surfaces import random_surface
 from pcnn_triton.training import loop, planning
 from pcnn_triton.training.run_folder import RunFolder
+from pcnn_triton.training.synthetic.surfaces import random_surface
 from pcnn_triton.training.tasks import TASKS
 
 

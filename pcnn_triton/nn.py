@@ -7,12 +7,13 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton import checks, pooling
-from pcnn_triton.cloud import Cloud
-from pcnn_triton.convolution import conv
-from pcnn_triton.extension import EXTENSIONS
-from pcnn_triton.field import check_offsets
-from pcnn_triton.grid import Grid
+from pcnn_triton._common import checks
+from pcnn_triton.operators import pooling
+from pcnn_triton.operators.cloud import Cloud
+from pcnn_triton.operators.convolution import conv
+from pcnn_triton.operators.extension import EXTENSIONS
+from pcnn_triton.operators.field import check_offsets
+from pcnn_triton.operators.grid import Grid
 
 __all__ = ["PCNNConv", "Upsample", "VoronoiPool"]
 

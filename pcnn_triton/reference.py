@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from pcnn_triton._common.hermite import derivative_factor
 from pcnn_triton.backends.interface import Sampling
 from pcnn_triton.backends.tiling import Tiling
-from pcnn_triton.hermite import derivative_factor
 
 if TYPE_CHECKING:
     from pcnn_triton.ops.geometry import Geometry

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from pcnn_triton._common.dtypes import as_dtype
 from pcnn_triton.backends.arrays import inverse, lexsort
 from pcnn_triton.backends.tiling import Tiling
-from pcnn_triton.dtypes import as_dtype
 
 Chunk = slice | None
 """The targets at some positions of their tiling, in that order. None is all of them, in the caller's order."""

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from pcnn_triton import backends
+from pcnn_triton._common.hermite import derivative_factor
 from pcnn_triton.backends.arrays import add_rows
 from pcnn_triton.backends.interface import Chunk, Pairs, Sampling
 from pcnn_triton.backends.search import Probes, search
 from pcnn_triton.backends.tiling import Tiling, tile
-from pcnn_triton.hermite import derivative_factor
 
 __all__ = ["NAME", "farthest_points", "pairs", "tile"]
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from pcnn_triton._common.dtypes import as_dtype
 from pcnn_triton.backends import tiling as tilings
 from pcnn_triton.backends.interface import Chunk, Pairs, Sampling, Taps
 from pcnn_triton.backends.tiling import Tiling
-from pcnn_triton.dtypes import as_dtype
 from pcnn_triton_kernels import farthest_points as sampling
 from pcnn_triton_kernels import forces, gaussian_sum, kd_sort, runtime
 from pcnn_triton_kernels.arguments import Problem, Side

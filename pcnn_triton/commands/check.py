@@ -4,7 +4,8 @@ import sys
 
 import torch
 
-from pcnn_triton import backends, selfcheck
+from pcnn_triton import backends
+from pcnn_triton.commands import selfcheck
 from pcnn_triton.commands.console import choose_device
 from pcnn_triton.errors import InputError
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pcnn_triton import io
 from pcnn_triton.commands import console, eval, predict, train
 from pcnn_triton.errors import InputError, require
-from pcnn_triton.shapes import NAMES, random_shapes
+from pcnn_triton.training.synthetic.shapes import NAMES, random_shapes
 
 _POINTS = 1024
 _STRETCH = 1.2

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcnn_triton import pictures
 from pcnn_triton.commands import console
 from pcnn_triton.datasets.listing import Options
 from pcnn_triton.datasets.preparing import Shape, prepare
@@ -16,13 +15,13 @@ from pcnn_triton.datasets.published import SHAPENET_PART
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.errors import InputError
 from pcnn_triton.io.failures import trusting
-from pcnn_triton.prediction import Predictor
-from pcnn_triton.training import evaluation, format1, planning
+from pcnn_triton.training import evaluation, format1, pictures, planning
 from pcnn_triton.training.config import Config
+from pcnn_triton.training.prediction import Predictor
 from pcnn_triton.training.questions import Question
 from pcnn_triton.training.run_folder import RunFolder
 from pcnn_triton.training.selection import Selection
-from pcnn_triton.training.task import Record, Scores, Task
+from pcnn_triton.training.tasks.task import Record, Scores, Task
 
 _DRAWN_SHAPES, _DRAWN_POINTS, _KEPT_EXAMPLES = 6, 20_000, 128
 _LINES = {

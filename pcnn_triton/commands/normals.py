@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from pcnn_triton import io, pictures
-from pcnn_triton.axes import axis_vector
+from pcnn_triton import io
+from pcnn_triton._common.axes import axis_vector
+from pcnn_triton._common.frames import choose_frame
+from pcnn_triton._common.memory import require_memory
 from pcnn_triton.commands import console
-from pcnn_triton.memory import require_memory
 from pcnn_triton.normals.files import file_normals
-from pcnn_triton.normals.frames import choose_frame
 from pcnn_triton.normals.pieces import PIECE
-from pcnn_triton.normals.spoiling import FEWEST_POINTS
 from pcnn_triton.normals.weights import shipped_network
+from pcnn_triton.training import pictures
+from pcnn_triton.training.synthetic.spoiling import FEWEST_POINTS
 
 _BYTES_TO_START = 2e8
 _BYTES_IN_NETWORK = 2500

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pcnn_triton import io, pictures
+from pcnn_triton import io
 from pcnn_triton.commands import console
 from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.errors import InputError
-from pcnn_triton.prediction import Prediction, Predictor
+from pcnn_triton.training import pictures
+from pcnn_triton.training.prediction import Prediction, Predictor
 
 _SHOWN_CLASSES = 3
 _DRAWN_FILES = 16

@@ -16,8 +16,8 @@ from pcnn_triton.training import footprint, format1, loop, planning, splitting
 from pcnn_triton.training.config import Config
 from pcnn_triton.training.precision import is_bfloat16_faster
 from pcnn_triton.training.run_folder import RunFolder
-from pcnn_triton.training.task import Task
 from pcnn_triton.training.tasks import TASKS
+from pcnn_triton.training.tasks.task import Task
 
 _REPORTED_EPOCHS = 100
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from pcnn_triton._common.memory import require_memory
 from pcnn_triton.datasets import cache
 from pcnn_triton.datasets.listing import SPLITS, Options, Source
 from pcnn_triton.datasets.preparing import prepare
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.datasets.shapes import Dataset, Shapes
 from pcnn_triton.errors import InputError
-from pcnn_triton.memory import require_memory
 
 # Less than this is prepared about as fast as it is looked up.
 _CACHED_FROM_BYTES, _CACHED_FROM_FILES = 2**21, 64

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcnn_triton._common.equal_rows import group_rows
+from pcnn_triton._common.frames import Frame, choose_frame
 from pcnn_triton.datasets.fingerprints import fingerprint
 from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.datasets.strays import shape_rows
@@ -15,8 +17,6 @@ from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
 from pcnn_triton.io.failures import blaming, doubt
 from pcnn_triton.io.reference_systems import Units
-from pcnn_triton.normals.frames import Frame, choose_frame
-from pcnn_triton.normals.rows import group_rows
 
 LEFT_OUT = "are not finite, are placeholders, or lie far from the shape"
 _FRAME_POINTS = 512

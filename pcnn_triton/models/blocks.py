@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton import checks
-from pcnn_triton.cloud import Cloud
+from pcnn_triton._common import checks
 from pcnn_triton.nn import PCNNConv, VoronoiPool
+from pcnn_triton.operators.cloud import Cloud
 
 
 class RowNorm(nn.BatchNorm1d):

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton import checks
+from pcnn_triton._common import checks
 from pcnn_triton.models.blocks import Encoder, RowNorm
 from pcnn_triton.models.inputs import Inputs
 

@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton import backends, checks
-from pcnn_triton.cloud import Cloud
-from pcnn_triton.dtypes import as_dtype
-from pcnn_triton.layout import Layout, read_layout
+from pcnn_triton import backends
+from pcnn_triton._common import checks
+from pcnn_triton._common.dtypes import as_dtype
+from pcnn_triton.operators.cloud import Cloud
+from pcnn_triton.operators.layout import Layout, read_layout
+from pcnn_triton.operators.rounding import rounding_in_sigmas, warn_if_coarse
 from pcnn_triton.ops.segments import select_rows
-from pcnn_triton.rounding import rounding_in_sigmas, warn_if_coarse
 
 _RADII = (0.2, 4.0)  # the paper's augmentation stays well inside these
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pcnn_triton import checks
+from pcnn_triton._common import checks
 from pcnn_triton.models.blocks import Pointwise
 from pcnn_triton.models.inputs import Inputs
 

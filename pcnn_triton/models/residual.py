@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton import checks
-from pcnn_triton.cloud import Cloud
+from pcnn_triton._common import checks
 from pcnn_triton.models.blocks import LevelPool, Pointwise, RowNorm
 from pcnn_triton.models.inputs import Inputs, join_category, read_category
 from pcnn_triton.nn import PCNNConv
+from pcnn_triton.operators.cloud import Cloud
+from pcnn_triton.operators.pooling import upsample
 from pcnn_triton.ops.segments import select_rows
-from pcnn_triton.pooling import upsample
 
 _SQUEEZE = 4
 _EXPANSION = 2

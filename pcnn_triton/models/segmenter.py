@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton import checks
+from pcnn_triton._common import checks
 from pcnn_triton.models.blocks import ConvBlock, Encoder
 from pcnn_triton.models.inputs import Inputs, join_category, read_category
 from pcnn_triton.nn import PCNNConv
-from pcnn_triton.pooling import upsample
+from pcnn_triton.operators.pooling import upsample
 
 
 class Segmenter(nn.Module):

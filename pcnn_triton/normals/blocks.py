@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton.cloud import Cloud
-from pcnn_triton.extension import extend
 from pcnn_triton.normals.planes import dot
 from pcnn_triton.normals.pyramid import Level
-from pcnn_triton.restriction import restrict
+from pcnn_triton.operators.cloud import Cloud
+from pcnn_triton.operators.extension import extend
+from pcnn_triton.operators.restriction import restrict
 
 SCALARS = 48
 VECTORS = 16

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from pcnn_triton._common.equal_rows import group_rows
 from pcnn_triton.errors import InputError
-from pcnn_triton.normals.rows import group_rows
 
 _SAMPLE = 256
 _RANK = 16

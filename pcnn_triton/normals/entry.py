@@ -8,8 +8,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from pcnn_triton import checks
-from pcnn_triton.axes import axis_vector
+from pcnn_triton._common import checks
+from pcnn_triton._common.axes import axis_vector
 
 if TYPE_CHECKING:
     from pcnn_triton.io import PointFile

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pcnn_triton._common.frames import choose_frame
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
 from pcnn_triton.io.surface import sample_surface
 from pcnn_triton.normals import estimator, meshes
-from pcnn_triton.normals.frames import choose_frame
 from pcnn_triton.normals.network import PyramidNetwork
 
 _SURFACE_POINTS = 16384

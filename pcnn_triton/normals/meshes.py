@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from pcnn_triton.normals.rows import group_rows
+from pcnn_triton._common.equal_rows import group_rows
 from pcnn_triton.normals.signs import signed_regions
 
 _CERTAIN = 10.0  # log-odds

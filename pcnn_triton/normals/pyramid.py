@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcnn_triton.cloud import Cloud
-from pcnn_triton.extension import extend
+from pcnn_triton._common.equal_rows import group_rows
 from pcnn_triton.normals import patches as patch_sizes
 from pcnn_triton.normals.patches import Patches, find_patches
 from pcnn_triton.normals.planes import dot, fit_plane, outer, trace
-from pcnn_triton.normals.rows import group_rows
+from pcnn_triton.operators.cloud import Cloud
+from pcnn_triton.operators.extension import extend
+from pcnn_triton.operators.restriction import restrict
 from pcnn_triton.ops.segments import segment_sum
-from pcnn_triton.restriction import restrict
 
 SCALARS = patch_sizes.SCALARS + 9
 VECTORS = patch_sizes.VECTORS + 2

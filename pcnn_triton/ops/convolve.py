@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pcnn_triton import checks
-from pcnn_triton.dtypes import as_dtype
+from pcnn_triton._common import checks
+from pcnn_triton._common.dtypes import as_dtype
 from pcnn_triton.ops.gaussian_sum import gather, geometry_gradients, scatter
 from pcnn_triton.ops.geometry import Geometry
 from pcnn_triton.ops.operator import Call, Gradients, Operator

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pcnn_triton import checks
+from pcnn_triton._common import checks
 from pcnn_triton.ops.dispatch import is_eager, needs_gradient
 from pcnn_triton.ops.geometry import ARGUMENTS, DIFFERENTIABLE, SCHEMA, TENSORS, Geometry
 

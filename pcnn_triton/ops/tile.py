@@ -5,16 +5,16 @@ from torch import Tensor
 
 from pcnn_triton import backends
 from pcnn_triton.backends.tiling import Tiling, level_starts, padded_count
-from pcnn_triton.layout import Layout
 from pcnn_triton.ops.dispatch import Op
 
 
-def tile(points: Tensor, layout: Layout, backend: str) -> Tiling:
-    points, cloud, ptr, by_cloud = points.detach(), layout.batch, layout.ptr, None
+def tile(points: Tensor, cloud: Tensor, ptr: Tensor | None, clouds: int, largest: int, backend: str) -> Tiling:
+    """`cloud` has each point's number, in order if `ptr` is given. No cloud is larger than `largest`."""
+    points, by_cloud = points.detach(), None
     if ptr is None:
         cloud, by_cloud = cloud.sort(stable=True)
-        ptr = torch.searchsorted(cloud, torch.arange(layout.clouds + 1, device=points.device))
-    order, coords, boxes = _tile(points, by_cloud, cloud, ptr, layout.largest, backend)
+        ptr = torch.searchsorted(cloud, torch.arange(clouds + 1, device=points.device))
+    order, coords, boxes = _tile(points, by_cloud, cloud, ptr, largest, backend)
     return Tiling(order, cloud, ptr, coords, boxes)
 
 

@@ -16,7 +16,7 @@ from pcnn_triton.io import PointFile
 from pcnn_triton.training import batches
 from pcnn_triton.training.batches import Batch
 from pcnn_triton.training.questions import Question
-from pcnn_triton.training.task import Record, Scores, Task
+from pcnn_triton.training.tasks.task import Record, Scores, Task
 
 _BATCH_POINTS = 1 << 15
 _BATCH_SHAPES = 64

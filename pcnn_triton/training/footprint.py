@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcnn_triton._common.memory import require_memory
 from pcnn_triton.datasets.shapes import Shapes
-from pcnn_triton.memory import require_memory
 from pcnn_triton.training import batches
-from pcnn_triton.training.task import Task
+from pcnn_triton.training.tasks.task import Task
 
 _CHECKED_FROM_ROWS = 100_000  # smaller steps take too little to be worth the trial
 _TRIAL_POINTS = (1024, 4096)

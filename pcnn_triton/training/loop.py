@@ -21,7 +21,7 @@ from pcnn_triton.training.optimiser import Optimiser
 from pcnn_triton.training.precision import is_bfloat16_faster
 from pcnn_triton.training.questions import Question
 from pcnn_triton.training.run_folder import Checkpoint, RunFolder
-from pcnn_triton.training.task import Task
+from pcnn_triton.training.tasks.task import Task
 
 _SAVE_SECONDS = 60
 _REPORT_SECONDS = 5  # between saves of the weights, metrics and curves, which would slow very short epochs

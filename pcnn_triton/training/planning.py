@@ -16,7 +16,7 @@ from pcnn_triton.errors import InputError
 from pcnn_triton.training import splitting
 from pcnn_triton.training.config import Augmentation, Config, Preprocessing, Preset, Source
 from pcnn_triton.training.loop import steps_per_epoch
-from pcnn_triton.training.task import Task
+from pcnn_triton.training.tasks.task import Task
 
 MAX_PARTS = 1024
 SPARE_POINTS = 2  # shapes are kept with this many times the points, so that each epoch sees another sample

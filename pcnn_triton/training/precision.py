@@ -2,7 +2,7 @@
 
 import torch
 
-from pcnn_triton.restriction import CPU_HAS_BFLOAT16
+from pcnn_triton.operators.restriction import CPU_HAS_BFLOAT16
 
 
 def is_bfloat16_faster(device: torch.device) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pcnn_triton.axes import turn_between
+from pcnn_triton._common.axes import turn_between
 from pcnn_triton.datasets.preparing import Sample, Shape, normalised
 from pcnn_triton.training.batches import Batch
 

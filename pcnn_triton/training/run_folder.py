@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton import io, pictures
+from pcnn_triton import io
 from pcnn_triton.errors import InputError
 from pcnn_triton.io.failures import blaming
 from pcnn_triton.io.replacing import leftovers
+from pcnn_triton.training import pictures
 from pcnn_triton.training.config import Config
 from pcnn_triton.training.splitting import History
-from pcnn_triton.training.task import Task
 from pcnn_triton.training.tasks import TASKS
+from pcnn_triton.training.tasks.task import Task
 
 _LEAST_MATRIX = 64  # elements, from which all zeros cannot be chance
 

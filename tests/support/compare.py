@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from pcnn_triton.shapes import random_shapes
+from pcnn_triton.training.synthetic.shapes import random_shapes
 
 ROOT = Path(__file__).parents[2]
 SCALARS = ("sigma", "kernel_scale")

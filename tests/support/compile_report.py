@@ -83,7 +83,7 @@ def report(arch, names):
         with (
             mock.patch.object(backends, "_triton_problem", return_value=None),
             mock.patch.dict("pcnn_triton.ops.geometry._BLOCK_BYTES", clear=True),
-            mock.patch("pcnn_triton.restriction._gains_from", return_value=True),
+            mock.patch("pcnn_triton.operators.restriction._gains_from", return_value=True),
         ):
             (CASES | EXTRA_CASES)[name]()
         for kernel in driver.launched:

@@ -10,7 +10,7 @@ import pytest
 
 import pcnn_triton_cli
 from pcnn_triton import io
-from pcnn_triton.shapes import NAMES, random_shapes
+from pcnn_triton.training.synthetic.shapes import NAMES, random_shapes
 from pcnn_triton.training.tasks import TASKS
 
 POINTS = 64
@@ -72,7 +72,7 @@ def quick_training():
     """Tiny networks, and no curves, which take longer to draw than those do to train."""
     pytest.importorskip("accelerate")
     with tiny_presets(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pcnn_triton.pictures.draw_curves", lambda *_: None)
+        patch.setattr("pcnn_triton.training.pictures.draw_curves", lambda *_: None)
         yield
 
 

@@ -1,0 +1,93 @@
+"""Compare a backend with the float64 reference, forward and backward."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcnn_triton import Cloud, Grid, conv, extend, farthest_points, pool, restrict
+from pcnn_triton.training.synthetic.shapes import random_shapes
+
+LIMITS = {"sigma": 1e-4, "kernel_scale": 1e-4}  # single sums that cancel
+LIMIT = 1e-5
+
+Inputs = dict[str, Tensor]
+Operator = Callable[[Inputs, str], Tensor]
+
+
+class Result(NamedTuple):
+    case: str
+    errors: dict[str, float]  # of the output, and of the gradient to each input
+    seconds: float  # forward and backward, after a first run
+
+    @property
+    def failures(self) -> list[str]:
+        return [name for name, error in self.errors.items() if not error <= LIMITS.get(name, LIMIT)]
+
+
+def run_checks(backend: str, device: torch.device, points: int) -> Iterator[Result]:
+    for case, operator, inputs in _cases(points):
+        inputs = {name: value.to(device) for name, value in inputs.items()}
+        expected = _evaluate(operator, inputs, "reference", torch.float64)
+        _evaluate(operator, inputs, backend, torch.float32)
+        began = time.perf_counter()
+        actual = _evaluate(operator, inputs, backend, torch.float32)
+        seconds = time.perf_counter() - began
+        errors = {name: float((actual[name] - value).norm() / value.norm()) for name, value in expected.items()}
+        yield Result(case, errors, seconds)
+
+
+def _evaluate(operator: Operator, inputs: Inputs, backend: str, dtype: torch.dtype) -> Inputs:
+    leaves = {name: value.to(dtype, copy=True).requires_grad_() for name, value in inputs.items()}
+    out = operator(leaves, backend)
+    # With a mean, so that the scalar gradients are not small by accident.
+    cotangent = torch.rand(out.shape, generator=torch.Generator().manual_seed(1)).to(out)
+    gradients = torch.autograd.grad(out, list(leaves.values()), cotangent)
+    return {name: value.detach().cpu() for name, value in zip(["output", *leaves], [out, *gradients], strict=True)}
+
+
+def _convolve(inputs: Inputs, backend: str) -> Tensor:
+    points = inputs["points"]
+    ptr = None if points.ndim == 3 else points.new_tensor([0, len(points) // 3, len(points)], dtype=torch.int64)
+    cloud = Cloud(points, inputs["sigma"], ptr=ptr, backend=backend)
+    offsets, scale = inputs.get("offsets", Grid()), inputs["kernel_scale"]
+    return conv(inputs["features"], cloud, inputs["weight"], offsets, kernel_scale=scale, query=inputs.get("query"))
+
+
+def _gradient(inputs: Inputs, backend: str) -> Tensor:
+    return restrict(extend(inputs["features"], Cloud(inputs["points"], inputs["sigma"], backend=backend)).gradient())
+
+
+def _pool(points: Tensor) -> Operator:
+    def operator(inputs: Inputs, backend: str) -> Tensor:
+        # The same float32 points on both sides: a near-tie may fall the other way in float64.
+        cloud = Cloud(points.to(inputs["features"].device), 1.0, backend=backend)
+        count = min(points.shape[1] // 4, 256)
+        centres = farthest_points(cloud, count)
+        return pool(inputs["features"], cloud, count)[0] * (1 + centres[..., None])
+
+    return operator
+
+
+def _cases(count: int) -> Iterator[tuple[str, Operator, Inputs]]:
+    generator = torch.Generator().manual_seed(0)
+    points, query = random_shapes(2, count + count // 2)[0].split([count, count // 2], 1)
+
+    def sample(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator) + 0.5
+
+    def field(channels: int, at: Tensor = points) -> Inputs:
+        return {"features": sample(*at.shape[:-1], channels), "points": at, "sigma": torch.tensor(count**-0.5)}
+
+    def layer(c_in: int, c_out: int, taps: int = 27, at: Tensor = points) -> Inputs:
+        return {**field(c_in, at), "weight": sample(taps, c_in, c_out), "kernel_scale": torch.tensor(1.0)}
+
+    yield "conv 4 to 64", _convolve, layer(4, 64)
+    yield "conv 64 to 64, at queries", _convolve, {**layer(64, 64), "query": query}
+    yield "conv 40 to 24, free offsets", _convolve, {**layer(40, 24, 8), "offsets": sample(8, 3)}
+    yield "conv 16 to 32, 2-D, packed", _convolve, layer(16, 32, 9, points.flatten(0, 1)[:, :2])
+    yield "field gradient", _gradient, field(3)
+    yield "pool", _pool(points), {"features": sample(2, count, 8)}
+    yield "pool, large cloud", _pool(random_shapes(1, 10 * count)[0]), {"features": sample(1, 10 * count, 8)}

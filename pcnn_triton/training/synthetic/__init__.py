@@ -1,0 +1,1 @@
+"""Generated shapes, whose classes and normals are known exactly."""

@@ -1,0 +1,133 @@
+"""One outward normal for each point."""
+
+import dataclasses
+from types import MappingProxyType
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pcnn_triton import models
+from pcnn_triton._common.axes import axis_vector
+from pcnn_triton.datasets.preparing import Shape
+from pcnn_triton.datasets.shapes import Shapes
+from pcnn_triton.normals.network import PyramidNetwork
+from pcnn_triton.normals.pyramid import CELL, build_pyramid
+from pcnn_triton.training import batches
+from pcnn_triton.training.batches import Batch, map_rows
+from pcnn_triton.training.config import Augmentation, Preset, Schedule
+from pcnn_triton.training.normals_loss import point_losses
+from pcnn_triton.training.questions import Question
+from pcnn_triton.training.synthetic.spoiling import FEWEST_POINTS, spoil
+from pcnn_triton.training.tasks.task import Record, Scores, Task, by_name
+
+_PYRAMID = Preset(
+    "PyramidNetwork",
+    {},
+    Schedule(3, batch_size=4, learning_rate=6e-3, optimiser="muon", weight_decay=0.03, largest_gradient=1.0),
+    Augmentation("any", stretch=1.35, noise=0.02, thinning=24),
+    points=14336,
+    least_steps=1500,
+)
+_PAPER = Preset(
+    "NormalEstimator",
+    {"tolerance": 1e-3},
+    Schedule(10, batch_size=8),
+    Augmentation("any", stretch=1.25, noise=0.015, uneven=4, thinned=0.25, thinning=2),
+    least_steps=2000,
+)
+_CELL_OCTAVES = (-0.5, 0.25)  # how far the cell size varies in training
+_SURFACE_POINTS = 16384
+
+
+class Normals(Task):
+    name = "normals"
+    per_point = "normals"
+    clouds = 32
+    curves = ("oriented_error", "angle_error")
+    networks = by_name(PyramidNetwork, models.NormalEstimator)
+    presets = MappingProxyType({"pyramid": _PYRAMID, "paper": _PAPER})
+
+    @property
+    def takes_whole_clouds(self) -> bool:
+        return self.config.network == _PYRAMID.network
+
+    def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
+        if not self.takes_whole_clouds:
+            return super().draw(shapes, chosen, random)
+        how, (most, up) = self.config.augmentation, (self.config.preprocessing.points, self.config.preprocessing.up)
+        whole = batches.draw(shapes, chosen, len(shapes.points), random)
+        whole = batches.transformed(whole, batches.random_maps(len(chosen), how, up, random))
+        assert whole.normals is not None
+        # One count from each part of the range; a scan keeps the pattern of its rays.
+        counts = most / how.thinning ** ((np.arange(len(chosen)) + random.random(len(chosen))) / len(chosen))
+        counts = np.where(
+            self._is_of(whole, self.config.scanned_classes), most, counts.clip(min(most, FEWEST_POINTS), None)
+        )
+        clean = zip(whole.points.split(list(whole.sizes)), whole.normals.split(list(whole.sizes)), counts, strict=True)
+        spoiled = [
+            spoil(random, points.numpy(), normals.numpy(), int(count), how.noise) for points, normals, count in clean
+        ]
+        points, normals = (torch.from_numpy(np.concatenate(column)) for column in zip(*spoiled, strict=True))
+        return Batch(points, tuple(len(part) for part, _ in spoiled), whole.labels, normals=normals)
+
+    def _is_of(self, batch: Batch, kinds: tuple[str, ...]) -> np.ndarray:
+        return np.isin(batch.labels.cpu(), [label for label, name in enumerate(self.config.classes) if name in kinds])
+
+    def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
+        """Each point's normal, then its loss, which needs more of the network's results than that."""
+        truth = torch.zeros_like(batch.points) if batch.normals is None else batch.normals
+        if not self.takes_whole_clouds:
+            normals = batch.through(model).float().flatten(0, -2)
+            return torch.cat([normals, 1 - (normals * truth).sum(1, keepdim=True)], 1)
+        cell = CELL * 2 ** float(torch.empty(()).uniform_(*_CELL_OCTAVES)) if model.training else CELL
+        clouds = [part.numpy() for part in batch.points.cpu().double().split(list(batch.sizes))]
+        has_outside = torch.from_numpy(np.repeat(~self._is_of(batch, self.config.open_classes), batch.sizes)).to(truth)
+        with torch.autocast(truth.device.type, enabled=False):
+            view = build_pyramid(clouds, truth.device, cell)
+            estimates = model(view)
+            losses = point_losses(estimates, view.patches.neighbours, truth.T.contiguous(), has_outside)
+        return torch.cat([estimates[-1].oriented, losses[None]]).T
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        # A large cloud says more than a small one, but not in proportion.
+        weights = outputs.new_tensor(batch.sizes).rsqrt()[batch.owners]
+        return (outputs[:, 3] * weights).sum() / weights.sum()
+
+    def ballots(self, outputs: Tensor, batch: Batch, maps: Tensor | None) -> Tensor:
+        normals = outputs[:, :3]
+        return nn.functional.normalize(normals if maps is None else map_rows(normals, batch.sizes, maps.mT), dim=1)
+
+    def answer(self, ballots: np.ndarray, question: Question) -> np.ndarray:
+        normals = ballots / np.linalg.norm(ballots, axis=1, keepdims=True).clip(1e-12)
+        return question.to_rows(normals @ question.turn.T, np.nan)
+
+    def answer_whole(self, model: nn.Module, question: Question) -> np.ndarray:
+        """As `pcnn normals` does for a cloud, with the signs settled. A mesh's faces would leave the run no say."""
+        from pcnn_triton.normals.files import file_normals  # scipy is slow to import
+
+        assert isinstance(model, PyramidNetwork)
+        file, kept = question.shape.file, question.shape.kept
+        points = np.full_like(file.points, np.nan)
+        points[kept] = file.points[kept]
+        if file.faces is not None:  # its vertices alone may be just the corners of its surface
+            points = np.concatenate([points, file.cloud(max(_SURFACE_POINTS, len(kept)))])
+            file = dataclasses.replace(file, points=points, columns={}, faces=None, viewpoints=None)
+        cloud, up = dataclasses.replace(file, points=points), axis_vector(question.up) if question.up else None
+        return file_normals(cloud, model, up=up)[: len(question.shape.file.points)]
+
+    def record(self, answer: np.ndarray, shape: Shape) -> Record:
+        assert shape.normals is not None
+        known = shape.kept[shape.normals[shape.kept].any(1)]
+        return {"errors": errors(np.vecdot(answer[known], shape.normals[known])) if len(known) else None}
+
+    def scores(self, records: list[Record], published: str | None) -> Scores:
+        """The `errors`, averaged over shapes."""
+        oriented, angle = np.mean([record["errors"] for record in records if record["errors"]] or [(1, 90)], 0)
+        return {"oriented_error": float(oriented), "angle_error": float(angle)}
+
+
+def errors(cosines: np.ndarray) -> tuple[float, float]:
+    """`1 - cos`, and the root-mean-square angle in degrees to the nearer of ±normal."""
+    cosines = cosines.astype(np.float64).clip(-1, 1)
+    return float(1 - cosines.mean()), float(np.degrees(np.sqrt(np.square(np.arccos(np.abs(cosines))).mean())))

@@ -1,0 +1,204 @@
+"""`pcnn normals`, and what a file says about its normals: faces, units and the scanner's places."""
+
+import numpy as np
+import pytest
+from scipy.spatial import ConvexHull
+
+from pcnn_triton import estimate_normals, io
+from pcnn_triton._common import memory
+from pcnn_triton._common.frames import choose_frame
+from pcnn_triton.errors import InputError
+from tests.normals.test_normals import hills, sphere
+from tests.support.folders import pcnn
+
+pytest.importorskip("rich")
+pyproj = pytest.importorskip("pyproj")
+
+
+def last_line(capsys):
+    return capsys.readouterr().err.splitlines()[-1]
+
+
+def median_degrees(normals, truth):
+    return np.degrees(np.median(np.arccos(np.vecdot(normals, truth).clip(-1, 1))))
+
+
+def test_the_command_keeps_rows_and_columns(tmp_path, capsys):
+    (points, truth), scan, out = hills(1500), tmp_path / "scan.ply", tmp_path / "out.ply"
+    points += [5e5, 4e6, 0]
+    points[::100] = np.nan
+    io.write(scan, io.PointFile(points, {"intensity": np.arange(1500, dtype=np.uint16)}))
+    assert pcnn("normals", scan, out, "--up", "-z", "--picture", tmp_path / "out.png") == 0
+    assert "15 of 1,500 rows" in capsys.readouterr().err and (tmp_path / "out.png").stat().st_size > 5000
+    result = io.read(out)
+    np.testing.assert_array_equal(result.points, points)
+    np.testing.assert_array_equal(result.columns["intensity"], np.arange(1500))
+    assert np.vecdot(result.normals, truth)[result.finite].max() < -0.9
+    assert pcnn("normals", scan, out, "--viewpoint", 5e5, 4e6, 50, "--overwrite") == 0
+    assert np.vecdot(io.read(out).normals, truth)[result.finite].min() > 0.9
+
+    np.save(tmp_path / "line.npy", np.outer(np.arange(9), [1, 1, 0]))
+    assert pcnn("normals", tmp_path / "line.npy", tmp_path / "new.ply") == 2
+    assert "line.npy: the points lie" in last_line(capsys)
+
+
+def test_nothing_is_replaced_unasked(tmp_path, capsys):
+    points, scan = sphere(50), tmp_path / "scan.ply"
+    io.write(scan, points)
+    io.write(tmp_path / "corrected.ply", io.PointFile(points).with_normals(-points))
+    io.write(tmp_path / "mesh.ply", io.PointFile(points, faces=ConvexHull(points).simplices).with_normals(points))
+    (tmp_path / "empty.ply").touch()
+    (tmp_path / "photo.png").write_bytes(b"mine")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for name in ("corrected.ply", "mesh.ply", "empty.ply"):
+        assert pcnn("normals", scan, tmp_path / name) == 2 and "--overwrite" in last_line(capsys)
+    assert pcnn("normals", scan, tmp_path / "new.ply", "--picture", tmp_path / "photo.png") == 2
+    assert "--overwrite" in last_line(capsys)
+    assert pcnn("normals", scan, scan, "--overwrite") == 2 and "is the input" in last_line(capsys)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_cloud_that_cannot_fit_is_refused_before_the_work(tmp_path, capsys, monkeypatch):
+    io.write(tmp_path / "scan.npz", np.zeros((1_000_000, 3)))  # the estimator would refuse these for another reason
+    monkeypatch.setattr(memory, "free_memory", lambda: 7e8)
+    assert pcnn("normals", tmp_path / "scan.npz", tmp_path / "out.ply") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "1,000,000 points" in line and "only 0.7 GB" in line
+
+
+def survey(crs, longitude=11.0, latitude=60.0):
+    """Hills 80 m across in a system's x and y, with heights in metres, and their normals east, north and up."""
+    points, truth = hills(500)
+    local = f"+proj=aeqd +lon_0={longitude} +lat_0={latitude} +datum=WGS84"
+    x, y = pyproj.Transformer.from_crs(local, crs, always_xy=True).transform(*(10 * points[:, :2].T))
+    return np.stack([x, y, 10 * points[:, 2] + 400], 1), truth
+
+
+@pytest.mark.parametrize(
+    ("flat", "crs", "longitude", "metres", "said"),
+    [
+        ("EPSG:4326", "EPSG:4326", 180, 1, "longitude and latitude, and z in m"),
+        ("EPSG:32632", "EPSG:32632+6360", 9, 1200 / 3937, "x and y in m, and z in us-ft"),
+        ("EPSG:3857", "EPSG:3857", 11, 1, "multiplied by 0.50"),
+    ],
+)
+def test_a_las_file_s_coordinate_system_is_used(flat, crs, longitude, metres, said, tmp_path, capsys):
+    laspy = pytest.importorskip("laspy")
+    points, truth = survey(flat, longitude)
+    header = laspy.LasHeader(point_format=6, version="1.4")
+    header.add_crs(pyproj.CRS(crs))
+    header.scales, header.offsets = [1e-7 if crs == "EPSG:4326" else 1e-3] * 2 + [1e-3], [0, points[0, 1].round(), 0]
+    file = laspy.LasData(header)
+    file.x, file.y, file.z = (points / [1, 1, metres]).T
+    file.write(tmp_path / "scan.las")
+    assert pcnn("normals", tmp_path / "scan.las", tmp_path / "out.las", "--up", "z") == 0
+    assert said in capsys.readouterr().err
+    np.testing.assert_array_equal(laspy.read(tmp_path / "out.las").xyz, file.xyz)
+    assert median_degrees(io.read(tmp_path / "out.las").normals, truth) < 3
+
+
+def test_a_table_of_degrees_needs_names_or_units(tmp_path, capsys):
+    (points, truth), scan, out = survey("EPSG:4326"), tmp_path / "scan.csv", tmp_path / "out.npz"
+    np.savetxt(scan, points, "%.9f", ",")
+    assert pcnn("normals", scan, out) == 2 and "--units degree,m" in last_line(capsys)
+    assert pcnn("normals", scan, out, "--units", "degree,m", "--viewpoint", 11, 60, 900) == 0
+    assert median_degrees(io.read(out).normals, truth) < 3
+    np.testing.assert_allclose(io.read(out).points, points, rtol=0, atol=1e-9)
+
+    np.savetxt(scan, np.column_stack([np.arange(500), points[:, [1, 0, 2]]]), "%.9f", ",")
+    assert pcnn("normals", scan, out, "--columns", "id,lat,lon,z", "--up", "z", "--overwrite") == 0
+    assert median_degrees(io.read(out).normals, truth) < 3
+
+
+def test_arrays_take_units_too():
+    points, truth = hills(500)
+    assert median_degrees(estimate_normals(points / [1, 1, 0.3048], units="m,ft", up="z"), truth) < 3
+    for units, cause in ((None, "could be longitude"), ("m,degree", "units must be"), ("yard", "units must be")):
+        with pytest.raises(InputError, match=cause):
+            estimate_normals(survey("EPSG:4326")[0], units=units)
+    with pytest.raises(InputError, match="no latitude"):
+        estimate_normals(survey("EPSG:4326", 120)[0][:, [1, 0, 2]], units="degree")
+
+
+def test_a_lamp_post_is_not_taken_for_degrees():
+    assert choose_frame(sphere(300) * [0.05, 0.05, 4] + [12, 5, 0]).scales == (1, 1, 1)
+
+
+def test_normals_are_east_north_and_up_at_each_point():
+    points = np.array([[-40, 10, 0], [0, 45, 0], [35, 80, 0]], float)
+    frame = choose_frame(points, "degree")
+    upward = frame.place(points + np.eye(3)[2]) - frame.place(points)
+    np.testing.assert_allclose(frame.restore(upward, points), [[0, 0, 1]] * 3, atol=1e-6)
+
+
+def test_an_e57_s_scans_face_their_own_scanners(tmp_path, capsys):
+    pye57 = pytest.importorskip("pye57")
+    points, truth = hills(500)
+    with pye57.E57(str(tmp_path / "scan.e57"), mode="w") as file:
+        for place, shift in (([0, 0, 30.0], 0), ([20, 0, -30.0], 20)):
+            x, y, z = (points + np.subtract([shift, 0, 0], place)).T.copy()
+            local = {"cartesianX": x, "cartesianY": y, "cartesianZ": z}
+            file.write_scan_raw(local, rotation=np.array([1.0, 0, 0, 0]), translation=np.array(place))
+    assert pcnn("normals", tmp_path / "scan.e57", tmp_path / "out.ply") == 0 and "scanner" in capsys.readouterr().err
+    assert np.vecdot(io.read(tmp_path / "out.ply").normals, np.concatenate([truth, -truth])).min() > 0.8
+
+
+def grid_faces(rows, columns, wraps=False):
+    """Triangles over row-major vertices, wound from the first axis to the second."""
+    index = np.pad(np.arange(rows * columns).reshape(rows, columns), (0, int(wraps)), "wrap")
+    a, b, c, d = (part.ravel() for part in (index[:-1, :-1], index[1:, :-1], index[1:, 1:], index[:-1, 1:]))
+    return np.concatenate([np.stack([a, b, c], 1), np.stack([a, c, d], 1)])
+
+
+def pipe():
+    """A watertight pipe 100 long, of radius 10, whose wall is 0.1 thick."""
+    angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
+    ring, lengths = np.stack([np.cos(angles), np.sin(angles), 0 * angles], 1), np.linspace(0, 100, 5)
+    radii, heights = np.repeat([10, 9.9], 5), np.concatenate([lengths, lengths[::-1]])
+    points = ring[:, None] * radii[:, None] + np.outer(heights, [0, 0, 1])
+    truth = ring[:, None] * np.repeat([1, -1], 5)[:, None]
+    return points.reshape(-1, 3), grid_faces(24, 10, wraps=True), truth.reshape(-1, 3)
+
+
+def plate():
+    points = np.array([[x, y, z] for x in (0, 100) for y in (0, 100) for z in (0, 1)], float)
+    return points, ConvexHull(points).simplices, np.outer(2 * points[:, 2] - 1, [0, 0, 1])
+
+
+@pytest.mark.parametrize("shape", [pipe, plate])
+@pytest.mark.parametrize("winding", ["given", "reversed", "mixed", "both ways"])
+def test_a_thin_mesh_s_normals_come_from_its_faces(shape, winding):
+    points, faces, truth = shape()
+    mixed = np.random.default_rng(0).permuted(faces, axis=1)
+    both = np.concatenate([mixed, mixed[:, ::-1]])
+    faces = {"given": faces, "reversed": faces[:, ::-1], "mixed": mixed, "both ways": both}[winding]
+    assert np.vecdot(estimate_normals(io.PointFile(points + 4e6, faces=faces)), truth).min() > 0.999
+
+
+def test_separate_triangles_face_out_and_a_cavity_faces_in():
+    points = sphere(200)
+    corners = points[ConvexHull(points).simplices]
+    corners = np.where(np.linalg.det(corners)[:, None, None] > 0, corners, corners[:, ::-1])
+    inward = corners[:, ::-1]
+    soup = np.concatenate([corners, inward / 2, inward + 3]).reshape(-1, 3)
+    normals = estimate_normals(io.PointFile(soup, faces=np.arange(len(soup)).reshape(-1, 3)))
+    assert np.vecdot(normals, np.concatenate([corners, -inward, inward]).reshape(-1, 3)).min() > 0.9
+
+
+def test_an_open_mesh_keeps_its_winding_unless_asked():
+    points = np.array([[x, y, 0] for x in range(4) for y in range(4)], float)
+    mesh = io.PointFile(points, faces=grid_faces(4, 4)[:, ::-1])
+    for options, side in (({}, -1), ({"up": "z"}, 1), ({"viewpoint": (0, 0, 5)}, 1)):
+        np.testing.assert_array_equal(estimate_normals(mesh, **options), [[0, 0, side]] * 16)
+
+
+def test_a_mesh_keeps_its_faces_and_its_loose_vertices_get_normals(tmp_path, monkeypatch):
+    monkeypatch.setattr("pcnn_triton.normals.files._SURFACE_POINTS", 500)
+    points = sphere(300)
+    faces = np.concatenate([ConvexHull(points[:290]).simplices, [[0, 0, 1], [0, 1, 299]]])
+    points[299] = np.nan
+    io.write(tmp_path / "mesh.ply", io.PointFile(points, faces=faces))
+    assert pcnn("normals", tmp_path / "mesh.ply", tmp_path / "out.npz") == 0
+    result = io.read(tmp_path / "out.npz")
+    np.testing.assert_array_equal(result.faces, faces)
+    assert np.vecdot(result.normals, points)[:299].min() > 0.95 and np.isnan(result.normals[299]).all()

@@ -1,0 +1,276 @@
+"""What training code expects of any PyTorch layer."""
+
+import copy
+import functools
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+
+import pcnn_triton as pcnn
+from tests.support.compare import ROOT, assert_matches_reference, convolution, error, evaluate, layer_inputs, shapes
+from tests.support.networks import MODELS, network
+
+each_network = pytest.mark.parametrize("name", ["layers", *MODELS])
+each_half = pytest.mark.parametrize(("dtype", "limit"), [(torch.bfloat16, 2e-2), (torch.float16, 3e-3)])
+
+
+def gradients(model, out):
+    return torch.cat([g.flatten() for g in torch.autograd.grad(out.float().sin().sum(), list(model.parameters()))])
+
+
+@each_half
+@pytest.mark.parametrize(("c_in", "c_out"), [(3, 20), (20, 20), (20, 17)])
+def test_autocast_narrows_the_products_but_not_the_geometry(any_backend, dtype, limit, c_in, c_out):
+    points = torch.cat([torch.tensor([[100.0, 0, 0], [100.2, 0, 0], [400, 0, 0]]), 100 + torch.rand(60, 3)])
+    inputs = layer_inputs(points, c_in, c_out)
+    inputs["features"] += 1
+
+    def function(backend, **leaves):
+        with torch.autocast(points.device.type, dtype):
+            return convolution()(backend, **leaves)
+
+    actual, expected = (
+        evaluate(function, inputs, any_backend, torch.float32),
+        evaluate(function, inputs, "reference", torch.float64),
+    )
+    assert (actual["out"].dtype, actual["weight"].dtype, expected["out"].dtype) == (dtype, torch.float32, torch.float64)
+    assert all(error(actual[name], expected[name]) < limit for name in ("out", "features", "weight", "points"))
+
+
+@each_half
+@each_network
+@pytest.mark.parametrize("training", [True, False])
+def test_networks_under_autocast(name, training, dtype, limit):
+    model, points = network(name).train(training), shapes(6, 60)
+    expected = model(points, start=0)
+    with torch.autocast("cpu", dtype):
+        out = model(points, start=0)
+        assert gradients(model, out).isfinite().all()
+    assert error(out, expected) < 5 * limit
+
+
+@each_half
+@pytest.mark.parametrize("name", MODELS)
+def test_half_precision_models_keep_accurate_geometry(name, dtype, limit):
+    model, points = network(name).eval(), shapes(2, 60) + 100
+    expected = model(points)
+    assert error(model.to(dtype)(points), expected) < 5 * limit
+
+
+@each_half
+def test_a_layers_geometry_is_never_narrowed(dtype, limit):
+    offsets = torch.tensor([[10.03, 0, 0], [0, 0.123, 0]])
+    for learned in (False, True):
+        layer = pcnn.nn.PCNNConv(2, 2, offsets, kernel_scale=1.001, learn_offsets=learned, learn_kernel_scale=True)
+        cloud, features = pcnn.Cloud(100 + torch.rand(200, 3), 0.05), torch.rand(200, 2)
+        expected = layer(features, cloud)
+        expected.sum().backward()
+        layer.to(dtype)
+        assert layer.weight.dtype == dtype and torch.equal(layer.offsets, offsets)
+        assert layer.kernel_scale.dtype == layer.kernel_scale.grad.dtype == torch.float32
+        assert error(layer(features.to(dtype), cloud), expected) < limit
+        assert layer.double().offsets.dtype == torch.float64
+
+
+@each_network
+def test_float64_throughout(name):
+    options = {} if name == "layers" else {"tolerance": 0}
+    model, twin = network(name, **options).double(), network(name, backend="reference").double()
+    twin.load_state_dict(model.state_dict())
+    out, expected = model(shapes(3, 40).double(), start=0), twin(shapes(3, 40).double(), start=0)
+    assert out.dtype == torch.float64 and error(out, expected) < (1e-6 if name == "layers" else 1e-10)
+
+
+@pytest.mark.parametrize(("c_in", "c_out"), [(2, 3), (3, 2)])
+def test_a_gradient_penalty(backend, c_in, c_out):
+    def penalty(backend, **inputs):
+        out = convolution()(backend, **inputs)
+        slopes = torch.autograd.grad(out.tanh().sum(), list(inputs.values()), create_graph=True)
+        return torch.cat([slope.flatten() for slope in slopes])
+
+    inputs = layer_inputs(torch.rand(20, 2), c_in, c_out, sigma=0.2, taps=2)
+    inputs |= {"offsets": torch.randn(2, 2), "query": torch.rand(9, 2), "kernel_scale": 1.0}
+    assert_matches_reference(penalty, inputs, backend, limit=2e-5)
+
+
+@each_network
+def test_double_backward_through_networks(name):
+    def run(backend):
+        torch.manual_seed(0)
+        model, points = network(name, backend=backend).double(), shapes(3, 20).double().requires_grad_()
+        (slope,) = torch.autograd.grad(model(points, start=0).sin().sum(), points, create_graph=True)
+        second = torch.autograd.grad(slope.square().sum(), [points, *model.parameters()])
+        return torch.cat([part.flatten() for part in second])
+
+    assert error(run("numba"), run("reference")) < 1e-4
+
+
+def test_double_backward_is_not_dense():
+    query = shapes(1, 30_000)[0].requires_grad_()  # 2.4e10 Gaussians if it were
+    layer, cloud = pcnn.nn.PCNNConv(1, 1), pcnn.Cloud(query.detach(), 0.003)
+    (slope,) = torch.autograd.grad(layer(torch.ones(30_000, 1), cloud, query).sum(), query, create_graph=True)
+    slope.square().sum().backward()
+    assert layer.weight.grad.all() and query.grad.any()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["features", "points", "weight", "sigma"])
+@pytest.mark.parametrize("transform", ["grad", "jvp", "jvp of vmap", "vmap", "dual"])
+def test_function_transforms_are_right_or_raise(transform, name):
+    inputs = layer_inputs(torch.rand(10, 3), sigma=torch.tensor(0.3))
+    value = inputs[name]
+
+    def function(value, backend="auto"):
+        return convolution({"check": False})(backend, **inputs | {name: value}).sum()
+
+    def dual():
+        with torch.autograd.forward_ad.dual_level():
+            return torch.autograd.forward_ad.unpack_dual(
+                function(torch.autograd.forward_ad.make_dual(value, value))
+            ).tangent
+
+    slope = torch.autograd.functional.jacobian(lambda value: function(value, "reference"), value)
+    run, expected = {
+        "grad": (lambda: torch.func.grad(function)(value), slope),
+        "jvp": (lambda: torch.func.jvp(function, (value,), (value,))[1], (slope * value).sum()),
+        "jvp of vmap": (
+            lambda: torch.func.jvp(torch.vmap(function), (value[None],), (value[None],))[1][0],
+            (slope * value).sum(),
+        ),
+        "vmap": (lambda: torch.vmap(function)(torch.stack([value, 2 * value]))[1], function(2 * value)),
+        "dual": (dual, (slope * value).sum()),
+    }[transform]
+    try:
+        actual = run()
+    except RuntimeError:
+        return
+    assert error(actual, expected) < 1e-4
+
+
+@each_network
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing(name, reentrant):
+    def run(wrap):
+        torch.manual_seed(0)
+        model, points = network(name), shapes(3, 40).requires_grad_()
+        wrap(model, points).sin().sum().backward()
+        return torch.cat([tensor.grad.flatten() for tensor in (points, *model.parameters())])
+
+    assert (
+        error(run(lambda model, x: checkpoint(model, x, use_reentrant=reentrant)), run(lambda model, x: model(x)))
+        < 1e-6
+    )
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_a_layer_on_a_shared_cloud(backend, reentrant):
+    def run(wrap):
+        torch.manual_seed(0)
+        layer, features, points = pcnn.nn.PCNNConv(2, 3), *(torch.rand(30, n, requires_grad=True) for n in (2, 3))
+        wrap(layer, features, pcnn.Cloud(points, 0.2, backend=backend)).sum().backward()
+        return features.grad, points.grad, layer.weight.grad
+
+    saved = run(lambda *arguments: checkpoint(*arguments, use_reentrant=reentrant))
+    assert max(map(error, saved, run(lambda layer, *arguments: layer(*arguments)))) < 1e-6
+
+
+@each_network
+def test_saving_copying_and_inference_mode(name, tmp_path):
+    model, points = network(name), shapes(2, 40)
+    model(points)  # moves the running statistics
+    expected = model.eval()(points)
+    torch.save(model.state_dict(), tmp_path / "state.pt")
+    loaded = network(name).eval()
+    loaded.load_state_dict(torch.load(tmp_path / "state.pt"))
+    for twin in (
+        loaded,
+        copy.deepcopy(model),
+        pickle.loads(pickle.dumps(model)),
+        copy.deepcopy(model).double().float(),
+    ):
+        with torch.inference_mode():
+            assert error(twin(points), expected) < 1e-6
+
+
+def test_a_state_dict_whose_axes_are_all_27(any_backend):
+    layer, loaded = pcnn.nn.PCNNConv(27, 27), pcnn.nn.PCNNConv(27, 27)
+    loaded.load_state_dict(layer.state_dict())
+    points, features = torch.rand(20, 3), torch.randn(20, 27)
+    expected = pcnn.conv(features, pcnn.Cloud(points, 0.2, backend="reference"), layer.state_dict()["weight"])
+    assert error(loaded(features, pcnn.Cloud(points, 0.2, backend=any_backend)), expected) < 1e-5
+
+
+@each_network
+def test_the_meta_device(name):
+    points, real = shapes(2, 40), network(name).eval()
+    with torch.device("meta"):
+        model = network(name).eval()
+    out = model(points.to("meta"))
+    assert out.is_meta and out.shape == real(points).shape
+    out.sum().backward()
+    model.to_empty(device="cpu").load_state_dict(real.state_dict())
+    assert torch.equal(model(points), real(points))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@each_network
+def test_a_pytorch_geometric_batch_as_it_comes(name):
+    geometric = pytest.importorskip("torch_geometric.data")
+    items = [geometric.Data(x=torch.rand(count, 2), pos=shapes(1, count)[0]) for count in (30, 50)]
+    data = geometric.Batch.from_data_list(items)
+    model = network(name, **{} if name == "layers" else {"extra_features": 2}).eval()
+    extra = {} if name == "layers" else {"features": data.x}
+    out = model(data.pos, data.batch, **extra)
+    assert len(out) == (2 if name == "classifier" else 80)
+    assert torch.equal(model(data.pos, data.batch, ptr=data.ptr, batch_size=data.num_graphs, **extra), out)
+
+
+def test_import_touches_neither_triton_nor_cuda_and_workers_can_pool():
+    script = """
+import sys, torch, pcnn_triton as pcnn
+assert not {"triton", "numba", "pcnn_triton_kernels", "scipy"} & set(sys.modules) and not torch.cuda.is_initialized()
+def pooled(items):
+    return pcnn.pool(items[0], pcnn.Cloud(items[0], 0.1), 8)
+items = list(torch.rand(4, 50, 3))
+loader = torch.utils.data.DataLoader(items, num_workers=2, collate_fn=pooled, multiprocessing_context="fork")
+for item, (features, cloud) in zip(items, loader, strict=True):
+    assert torch.equal(cloud.points, pooled([item])[1].points) and pcnn.upsample(features, cloud, item).shape == (50, 3)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+def test_selective_checkpointing_may_save_the_sums():
+    def function(features, cloud):
+        return pcnn.upsample(features, cloud, cloud).sin()
+
+    policy = functools.partial(create_selective_checkpoint_contexts, [torch.ops.pcnn_triton.gather.default])
+    features, cloud = torch.rand(30, 2, requires_grad=True), pcnn.Cloud(torch.rand(30, 3), 0.2)
+    outs = checkpoint(function, features, cloud, use_reentrant=False, context_fn=policy), function(features, cloud)
+    assert torch.equal(*(torch.autograd.grad(out.sum(), features)[0] for out in outs))
+
+
+def test_the_norms_can_be_converted_to_sync_batch_norm():
+    model, points = pcnn.models.Classifier(4, levels=(32,), widths=(64, 32), head_widths=(8,)), shapes(4, 64)
+    model(points)
+    expected = model.eval()(points)
+    assert error(torch.nn.SyncBatchNorm.convert_sync_batchnorm(model)(points), expected) < 1e-6
+
+
+def test_interpolation_keeps_its_accuracy_under_autocast():
+    inputs, function = layer_inputs(shapes(1, 400), sigma=0.2), convolution(extension="interpolate")
+    with torch.autocast("cpu", torch.bfloat16):
+        out = function("auto", **inputs)
+    assert out.dtype == torch.bfloat16 and error(out, function("auto", **inputs)) < 4e-3
+
+
+def test_float16_products_on_the_torch_backend(monkeypatch):
+    """As on a GPU: the CPU would widen them."""
+    monkeypatch.setattr("pcnn_triton.operators.restriction._gains_from", lambda *_: True)
+    inputs = layer_inputs(shapes(1, 400), 4, 8, sigma=0.05)
+    with torch.autocast("cpu", torch.float16):
+        out = convolution()("torch", **inputs)
+    assert error(out, convolution()("torch", **inputs)) < 3e-3
