@@ -40,6 +40,11 @@ def load(
     `per_point` is None, "parts" or "normals". `label` names the column of the parts, and `columns` goes to `io.read`.
     `units` is as for `estimate_normals`. Splits that are not in `splits` are not read and come back as None.
     `progress(done, total)` is called as files are read.
+
+    Example:
+        >>> np.savez("shapes.npz", points=np.random.rand(4, 100, 3), labels=[0, 0, 1, 1])
+        >>> load("shapes.npz", max_points=64).train.points.shape
+        (256, 3)
     """
     if max_points < 1:
         raise InputError(f"max_points must be at least 1, not {max_points}")

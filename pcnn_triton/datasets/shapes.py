@@ -11,7 +11,12 @@ _PER_POINT = ("points", "parts", "normals")
 
 @dataclass(frozen=True)
 class Shapes:
-    """B shapes, packed. Each is centred on its box and scaled to radius 1, and its points are in random order."""
+    """B shapes, packed. Each is centred on its box and scaled to radius 1, and its points are in random order.
+
+    Example:
+        >>> len(Shapes(np.eye(3), ptr=np.array([0, 2, 3]), labels=np.array([7, 9])))
+        2
+    """
 
     points: np.ndarray  # [P,3] float32
     ptr: np.ndarray  # [B+1] int64
@@ -30,7 +35,12 @@ class Shapes:
         return {name: array for name, array in vars(self).items() if array is not None}
 
     def select(self, shapes: np.ndarray) -> "Shapes":
-        """The shapes with these indices, in that order."""
+        """The shapes with these indices, in that order.
+
+        Example:
+            >>> Shapes(np.eye(3), np.array([0, 2, 3]), np.array([7, 9])).select(np.array([1])).labels
+            array([9])
+        """
         sizes = np.diff(self.ptr)[shapes]
         ptr = np.concatenate([[0], np.cumsum(sizes)])
         rows = np.repeat(self.ptr[shapes] - ptr[:-1], sizes) + np.arange(ptr[-1])
@@ -39,6 +49,12 @@ class Shapes:
 
     @staticmethod
     def join(groups: Sequence["Shapes"]) -> "Shapes":
+        """The groups' shapes, one after another.
+
+        Example:
+            >>> Shapes.join([Shapes(np.eye(3), np.array([0, 3]), np.array([7]))] * 2).ptr
+            array([0, 3, 6])
+        """
         joined = Shapes(**{name: np.concatenate([vars(each)[name] for each in groups]) for name in groups[0].arrays()})
         sizes = np.concatenate([[0], *(each.ptr[1:] - each.ptr[:-1] for each in groups)])
         return dataclasses.replace(joined, ptr=np.cumsum(sizes))
@@ -46,7 +62,13 @@ class Shapes:
 
 @dataclass(frozen=True)
 class Dataset:
-    """A split is None where the folder has none. Files that are not split at all are `train`."""
+    """A split is None where the folder has none. Files that are not split at all are `train`.
+
+    Example:
+        >>> np.savez("shapes.npz", points=np.random.rand(4, 100, 3), labels=[0, 0, 1, 1])
+        >>> datasets.load("shapes.npz").classes
+        ('0', '1')
+    """
 
     layout: str  # in words, for messages
     classes: tuple[str, ...]

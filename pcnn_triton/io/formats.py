@@ -50,6 +50,11 @@ def read(path: str | os.PathLike[str], *, columns: Sequence[str] | None = None) 
 
     `columns` names the columns of a table or a .bin file in order, or picks the three that hold x, y and z. Formats
     that fix their coordinates ignore it, so one value serves a folder of mixed files.
+
+    Example:
+        >>> write("corners.ply", np.eye(3))
+        >>> read("corners.ply").points.shape
+        (3, 3)
     """
     path, suffix = Path(path), Path(path).suffix.lower()
     with blaming(path):
@@ -86,7 +91,11 @@ def _checked(file: PointFile) -> PointFile:
 def check_writable(
     path: str | os.PathLike[str], source: PointFile | str | os.PathLike[str] | None = None, *, overwrite: bool = False
 ) -> None:
-    """Raise what `write` would refuse, before a long computation. `source` is the input, or its path."""
+    """Raise what `write` would refuse, before a long computation. `source` is the input, or its path.
+
+    Example:
+        >>> check_writable("out.ply", source="scan.ply")
+    """
     path = Path(path)
     origin = source.real_path or source.path if isinstance(source, PointFile) else source
     with blaming(path, "written"):
@@ -112,6 +121,9 @@ def write(path: str | os.PathLike[str], file: PointFile | ArrayLike, *, overwrit
 
     A file written in the format that it was read from keeps all that it had. What another format leaves out is named
     in a warning.
+
+    Example:
+        >>> write("labelled.ply", PointFile(np.eye(3)).with_columns(label=[4, 4, 9]))
     """
     path = Path(path)
     with blaming(path, "written"):

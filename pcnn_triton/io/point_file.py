@@ -17,7 +17,12 @@ from pcnn_triton.io.surface import SurfaceSample, sample_surface
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PointFile:
-    """A cloud or mesh, row for row as its file has it. The `with_` methods return copies that share its arrays."""
+    """A cloud or mesh, row for row as its file has it. The `with_` methods return copies that share its arrays.
+
+    Example:
+        >>> PointFile(np.array([[0, 0, 0], [np.nan, 0, 0]]), {"label": np.array([4, 9])}).finite
+        array([ True, False])
+    """
 
     points: np.ndarray  # [N,3] float64, non-finite rows included
     columns: Columns = dataclasses.field(default_factory=dict)  # each [N]
@@ -58,7 +63,12 @@ class PointFile:
         return colour_bytes(self.columns)
 
     def cloud(self, count: int, seed: int = 0) -> np.ndarray:
-        """Finite points in random order: `count` on a mesh's surface, or up to `count` of a cloud's own."""
+        """Finite points in random order: `count` on a mesh's surface, or up to `count` of a cloud's own.
+
+        Example:
+            >>> PointFile(np.eye(3)).cloud(2).shape
+            (2, 3)
+        """
         if count < 1:
             raise self._error(f"the number of points must be at least 1, not {count}")
         rng = np.random.default_rng(seed)
@@ -70,21 +80,44 @@ class PointFile:
         return self.points.take(rng.choice(rows, min(count, len(rows)), replace=False), 0)
 
     def sample_surface(self, count: int, rng: np.random.Generator) -> SurfaceSample:
+        """`count` random points on the faces, evenly by area.
+
+        Example:
+            >>> triangle = PointFile(np.eye(3), faces=np.array([[0, 1, 2]]))
+            >>> triangle.sample_surface(100, np.random.default_rng(0)).points.shape
+            (100, 3)
+        """
         sample = None if self.faces is None else sample_surface(self.points, self.faces, count, rng)
         if sample is None:
             raise self._error("has no faces with an area to sample")
         return sample
 
     def with_columns(self, /, **columns: ArrayLike) -> "PointFile":
-        """LAS keeps its point format: a new column becomes an extra dimension."""
+        """LAS keeps its point format: a new column becomes an extra dimension.
+
+        Example:
+            >>> PointFile(np.eye(3)).with_columns(label=[4, 4, 9]).columns
+            {'label': array([4, 4, 9])}
+        """
         return self._replacing((), {name: np.asarray(column) for name, column in columns.items()})
 
     def with_normals(self, normals: ArrayLike) -> "PointFile":
+        """`[N,3]` normals, in place of any that the file has.
+
+        Example:
+            >>> list(PointFile(np.eye(3)).with_normals(np.eye(3)).columns)
+            ['nx', 'ny', 'nz']
+        """
         axes = self._per_point(normals, "normals").T
         return self._replacing(normal_names(self.columns), dict(zip(NORMALS, axes, strict=True)))
 
     def with_colours(self, colours: ArrayLike) -> "PointFile":
-        """LAS whose point format has no colours gets the next format that has them."""
+        """LAS whose point format has no colours gets the next format that has them.
+
+        Example:
+            >>> PointFile(np.eye(3)).with_colours([[255, 0, 0]] * 3).colours[0].tolist()
+            [255, 0, 0]
+        """
         channels = self._per_point(colours, "colours").T
         if channels.dtype.kind not in "iu" or ((channels < 0) | (channels > 255)).any():
             raise self._error("colours must be integers from 0 to 255")

@@ -12,7 +12,12 @@ from pcnn_triton.io.columns import key
 
 
 class Units(NamedTuple):
-    """The length of one unit in metres, or None where the file does not state it. Degrees have no length."""
+    """The length of one unit in metres, or None where the file does not state it. Degrees have no length.
+
+    Example:
+        >>> Units(horizontal=0.3048)
+        Units(horizontal=0.3048, vertical=None)
+    """
 
     horizontal: float | None = None
     vertical: float | None = None

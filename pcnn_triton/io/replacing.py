@@ -11,7 +11,13 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A hidden temporary path beside `path`, with the same extension, that replaces `path` if the block succeeds."""
+    """A hidden temporary path beside `path`, with the same extension, that replaces `path` if the block succeeds.
+
+    Example:
+        >>> with atomic("notes.txt") as temporary:
+        ...     temporary.write_text("whole or not at all")
+        19
+    """
     target = Path(os.path.realpath(path))  # write through a link, as open() would
     temporary = target.with_name(f".{target.stem[:40]}.{secrets.token_hex(6)}.partial{Path(path).suffix}")
     try:

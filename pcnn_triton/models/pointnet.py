@@ -15,6 +15,10 @@ class PointNet(nn.Module):
 
     Args:
         num_classes, dropout, **inputs: as for `Classifier`.
+
+    Example:
+        >>> PointNet(40).eval()(torch.randn(2, 300, 3)).shape
+        torch.Size([2, 40])
     """
 
     def __init__(self, num_classes: int, *, dropout: float = 0.3, **inputs: Any) -> None:

@@ -132,7 +132,12 @@ class Cloud:
         return cloud
 
     def with_sigma(self, sigma: Tensor) -> "Cloud":
-        """The same points and tiling, with another width."""
+        """The same points and tiling, with another width.
+
+        Example:
+            >>> Cloud(torch.rand(100, 3), 0.1).with_sigma(torch.tensor(0.2)).sigma
+            tensor(0.2000)
+        """
         cloud = self._sibling()
         cloud.packed_points, cloud.layout, cloud.dims = self.packed_points, self.layout, self.dims
         cloud.tiling, cloud._has_repeats = self.tiling, self._has_repeats

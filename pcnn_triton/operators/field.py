@@ -24,6 +24,10 @@ class Field:
     """A function over space, made by `extend`. Nothing is summed until `restrict` reads it at some points.
 
     Its value has shape `[C]`, and each `gradient()` appends an axis of length D.
+
+    Example:
+        >>> extend(torch.randn(100, 4), Cloud(torch.rand(100, 3), 0.1)).gradient().laplacian().channels
+        4
     """
 
     def __init__(
@@ -61,6 +65,11 @@ class Field:
             offsets: the t_l in units of σ, as a `Grid` or an `[L,D]` tensor, which gets gradients.
                 The default is `Grid(3, 2.0)`.
             kernel_scale: a number, or a scalar tensor, which gets gradients.
+
+        Example:
+            >>> field = extend(torch.randn(100, 4), Cloud(torch.rand(100, 3), 0.1))
+            >>> restrict(field.convolve(torch.randn(27, 4, 8))).shape
+            torch.Size([100, 8])
         """
         like, dims = self.coefficients, self.cloud.dims
         grid: tuple[int, ...] = ()
@@ -97,13 +106,23 @@ class Field:
         return Field(self.coefficients, self.cloud, self.dtype, self.cancels, combined, self.components, self.axes)
 
     def gradient(self) -> "Field":
-        """The derivatives along each axis, in the points' units. Restricts to `[..., C, D]`."""
+        """The derivatives along each axis, in the points' units. Restricts to `[..., C, D]`.
+
+        Example:
+            >>> restrict(extend(torch.randn(100, 4), Cloud(torch.rand(100, 3), 0.1)).gradient()).shape
+            torch.Size([100, 4, 3])
+        """
         axes = range(self.cloud.dims)
         components = tuple(_raised(terms, axis, 1) for terms in self.components for axis in axes)
         return Field(self.coefficients, self.cloud, self.dtype, self.cancels, self.filter, components, self.axes + 1)
 
     def laplacian(self) -> "Field":
-        """The sum of the second derivatives along the axes. Restricts to the shape that this field does."""
+        """The sum of the second derivatives along the axes. Restricts to the shape that this field does.
+
+        Example:
+            >>> restrict(extend(torch.randn(100, 4), Cloud(torch.rand(100, 3), 0.1)).laplacian()).shape
+            torch.Size([100, 4])
+        """
         axes = range(self.cloud.dims)
         components = tuple(
             tuple(order for axis in axes for order in _raised(terms, axis, 2)) for terms in self.components

@@ -30,6 +30,12 @@ class Grid:
         checks.number("spacing", self.spacing)
 
     def shape(self, dims: int) -> tuple[int, ...]:
+        """The count of offsets along each of `dims` axes.
+
+        Example:
+            >>> Grid().shape(2)
+            (3, 3)
+        """
         if not isinstance(self.size, tuple):
             return (self.size,) * dims
         if len(self.size) != dims:
@@ -37,7 +43,12 @@ class Grid:
         return self.size
 
     def offsets(self, dims: int, dtype: torch.dtype | None = None, device: torch.device | None = None) -> Tensor:
-        """`[L, dims]`."""
+        """`[L, dims]`.
+
+        Example:
+            >>> Grid().offsets(3).shape
+            torch.Size([27, 3])
+        """
 
         def line(size: int) -> Tensor:
             end = (size - 1) / 2 * self.spacing

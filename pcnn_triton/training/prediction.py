@@ -32,7 +32,13 @@ class Prediction:
 
 
 class Predictor:
-    """A run folder's model, loaded once. `model` is the network and `config` its settings."""
+    """A run folder's model, loaded once. `model` is the network and `config` its settings.
+
+    Example:
+        >>> predictor = Predictor("run")
+        >>> predictor(torch.rand(500, 3)).label in predictor.config.classes
+        True
+    """
 
     def __init__(self, run: str | os.PathLike[str], device: torch.device | str | None = None) -> None:
         folder = RunFolder(run)
@@ -122,6 +128,10 @@ def predict(
         points: how many the network takes at a time; by default, as many as in training.
         votes: averages over this many slightly stretched copies.
         units: of x and y and then of z, such as `"degree,m"`, where they differ and the file does not say so.
+
+    Example:
+        >>> round(sum(predict("run", torch.rand(500, 3)).probabilities.values()), 6)
+        1.0
     """
     return Predictor(run)(source, up=up, category=category, points=points, votes=votes, units=units)
 
