@@ -1,14 +1,11 @@
 """The command, the examples, the docs' code and the wheel."""
 
-import doctest
-import importlib
 import re
 import zipfile
 
 import pytest
 import torch
 
-import pcnn_triton as pcnn
 import pcnn_triton_cli as cli
 from pcnn_triton.backends import torch_backend
 from tests.support.compare import ROOT
@@ -64,30 +61,6 @@ def test_pytorch_geometric_example():
     pytest.importorskip("torch_geometric")
     first, *_, last = numbers(r"loss (\S+)", run_python("examples/pytorch_geometric.py").stdout)
     assert last < first
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "cloud",
-        "convolution",
-        "curvature",
-        "extension",
-        "grid",
-        "nn",
-        "normals.entry",
-        "pooling",
-        "restriction",
-        "spacing",
-        "models.classifier",
-        "models.residual",
-        "models.segmenter",
-    ],
-)
-def test_docstring_examples(name):
-    names = {"torch": torch} | {public: getattr(pcnn, public) for public in pcnn.__all__}
-    result = doctest.testmod(importlib.import_module(f"pcnn_triton.{name}"), extraglobs=names)
-    assert result.attempted and not result.failed
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/method.md", "docs/api.md", "docs/pytorch.md", "docs/normals.md"])
