@@ -1,4 +1,4 @@
-"""Keep a benchmark run in bench/results, and rewrite the docs' tables and plot from there.
+"""Keep a benchmark run in bench/results, and rewrite the tables there and the marked sections of the docs.
 
 python -m bench.report [PYTEST_BENCHMARK_JSON]
 """
@@ -7,12 +7,15 @@ import json
 import re
 import statistics
 import sys
+import tomllib
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-RESULTS = Path(__file__).parent / "results"
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "bench" / "results"
+RELEASE = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
+DEVICES = {"cpu": "on the CPU", "avx2": "held to AVX2", "cuda": "on a GPU"}
 # Each group of tables has its own results file, which a run replaces only if it measured some of that group.
 GROUPS = {
     "layers": {
@@ -32,11 +35,21 @@ GROUPS = {
     "training": {"steps": "A training step", "predicting": "Predicting from Python", "commands": "Whole commands"},
     "normals": {"normals": None},
 }
+# The groups in bench/results/README.md. The normals' table has a marked section in their own page.
+HEADINGS = {"layers": "Layers", "files": "Files", "training": "Training and predicting"}
+SUMMARISED = {
+    "layers": "the five layers below",
+    "drawn": "layers of sizes drawn at random",
+    "narrow": "layers of 8 to 32 channels, on up to a million points",
+    "classifier": "a training step of the paper's classifier",
+    "scene": "a scene network, against KPConv",
+    "farthest points": "farthest points, against fpsample",
+}
 
 
 def keep(path):
     run = json.loads(Path(path).read_text())
-    machine = run["machine_info"]["pcnn"] | {"date": run["datetime"][:10]}
+    machine = run["machine_info"]["pcnn"] | {"date": run["datetime"][:10], "release": RELEASE}
     rows = [
         entry["extra_info"]
         | {key: round(entry["stats"][key] * 1e3, 3) for key in ("median", "min", "max")}
@@ -47,6 +60,11 @@ def keep(path):
         if lines := ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows if row["table"] in tables):
             text = f'{{"machine": {json.dumps(machine)},\n"milliseconds": [\n{lines}\n]}}\n'
             (RESULTS / f"{group}_{machine['device']}.json").write_text(text, encoding="utf-8")
+
+
+def kept(group, device):
+    path = RESULTS / f"{group}_{device}.json"
+    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
 
 
 def markdown(header, rows):
@@ -80,8 +98,12 @@ def is_peer(column):
     return not column.startswith(("ours", "floor"))
 
 
+def fastest_peer(row):
+    return min((entry for column, entry in row.items() if is_peer(column)), key=lambda entry: entry["median"])
+
+
 def speed_up(row):
-    return min(entry["median"] for column, entry in row.items() if is_peer(column)) / row["ours"]["median"]
+    return fastest_peer(row)["median"] / row["ours"]["median"]
 
 
 def timing_table(rows):
@@ -122,28 +144,56 @@ def plot(rows, machine):
     )
     axes.set_xticks(range(len(rows)), list(rows))
     figure.legend(loc="outside lower center", ncols=len(columns), frameon=False)
-    figure.savefig(DOCS / "images" / f"layers_{machine['device']}.png", dpi=100)
+    figure.savefig(RESULTS / f"layers_{machine['device']}.png", dpi=100)
+
+
+def provenance(machine):
+    release = machine.get("release")
+    subject = f"Version {release}, measured" if release else "Measured"
+    if release and release != RELEASE:
+        subject = f"**Version {release}, not the current one**, measured"
+    return f"{subject} on {machine['date']} on {machine['hardware']}"
 
 
 def measured(group, device):
-    path = RESULTS / f"{group}_{device}.json"
-    if not path.exists():
-        return "Nothing has been measured on this kind of device."
-    results = json.loads(path.read_text(encoding="utf-8"))
+    results = kept(group, device)
     machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    parts = [
-        f"Measured on {machine['date']} on {machine['hardware']}, with {versions}. "
-        "Cells are milliseconds, with peak megabytes in brackets."
-    ]
-    if layers := grouped(results, "layers"):
-        plot(layers, machine)
+    parts = [f"{provenance(machine)}, with {versions}. Cells are milliseconds, with peak megabytes in brackets."]
+    if grouped(results, "layers"):
         parts[0] += f" Clouds of up to 1,024 points are {machine['shapes']}."
-        parts.append(f"![Times for one layer](images/layers_{device}.png)")
+        parts.append(f"![Times for one layer](layers_{device}.png)")
     for table, title in GROUPS[group].items():
         if rows := grouped(results, table):
             parts += [f"### {title}", timing_table(rows)] if title else [timing_table(rows)]
     return "\n\n".join(parts)
+
+
+def lead(rows):
+    leads = [speed_up(row) for row in rows.values()]
+    if not leads:
+        return "–"
+    spread = f" ({min(leads):.1f} to {max(leads):.1f})" if len(leads) > 1 else ""
+    return f"**{statistics.geometric_mean(leads):.1f}×**{spread}"
+
+
+def summary():
+    native, avx2 = kept("layers", "cpu"), kept("layers", "avx2")
+    leads = [[name, lead(grouped(native, table)), lead(grouped(avx2, table))] for table, name in SUMMARISED.items()]
+    layers = []
+    for table in ("layers", "scaling"):
+        for name, row in grouped(native, table).items():
+            held = grouped(avx2, table).get(name, {}).get("ours")
+            peer = fastest_peer(row) if any(map(is_peer, row)) else None
+            layers.append([name, cell(row["ours"]), cell(peer), cell(held)])
+    return "\n\n".join(
+        [
+            markdown(["lead over the fastest peer: geometric mean (range)", "native", "held to AVX2"], leads),
+            "A layer's forward and backward pass, in milliseconds, with peak megabytes in brackets:",
+            markdown(["clouds × points, channels", "ours", "the fastest peer", "ours, held to AVX2"], layers),
+            f"Native: {provenance(native['machine'])}. Held: {provenance(avx2['machine'])}.",
+        ]
+    )
 
 
 def counted():
@@ -205,18 +255,40 @@ def counted():
     )
 
 
-def section(name):
-    return counted() if name == "counts" else measured(*name.split())
+def all_tables():
+    parts = [
+        "# Benchmark results",
+        "`python -m bench.report` writes this page from the JSON files beside it, which have each time's range and "
+        "round count. [Performance](../../docs/performance.md#method) gives the method and the peers.",
+    ]
+    for group, heading in HEADINGS.items():
+        for device, place in DEVICES.items():
+            if kept(group, device):
+                parts += [f"## {heading}, {place}", measured(group, device)]
+    return "\n\n".join([*parts, "## Counts for the Triton kernels", counted()]) + "\n"
+
+
+def with_sections(text):
+    """Fills `<!-- summary -->` and `<!-- GROUP DEVICE -->`, each up to its `<!-- end -->`."""
+
+    def section(found):
+        body = summary() if found[1] == "summary" else measured(*found[1].split())
+        return f"<!-- {found[1]} -->\n{body}\n<!-- end -->"
+
+    return re.sub("<!-- ([a-z0-9 ]+) -->\n.*?<!-- end -->", section, text, flags=re.S)
+
+
+def pages():
+    """What each page should hold."""
+    docs = {page: with_sections(page.read_text(encoding="utf-8")) for page in (ROOT / "docs").glob("*.md")}
+    return docs | {RESULTS / "README.md": all_tables()}
 
 
 if __name__ == "__main__":
     for argument in sys.argv[1:]:
         keep(argument)
-    for page in (DOCS / "performance.md", DOCS / "results.md"):
-        text = re.sub(
-            "<!-- ([a-z0-9 ]+) -->\n.*?<!-- end -->",
-            lambda found: f"<!-- {found[1]} -->\n{section(found[1])}\n<!-- end -->",
-            page.read_text(encoding="utf-8"),
-            flags=re.S,
-        )
+    for device in DEVICES:
+        if (results := kept("layers", device)) and (layers := grouped(results, "layers")):
+            plot(layers, results["machine"])
+    for page, text in pages().items():
         page.write_text(text, encoding="utf-8")

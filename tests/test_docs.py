@@ -1,7 +1,8 @@
-"""The docstrings' examples, and the pages' code, links, paths and generated tables."""
+"""The docstrings' examples, and the pages' code, links and generated tables."""
 
 import doctest
 import inspect
+import re
 import shutil
 
 import numpy as np
@@ -12,6 +13,7 @@ import pcnn_triton as pcnn
 from tests.support.compare import ROOT
 
 MODULES = {"": pcnn, "nn.": pcnn.nn, "models.": pcnn.models, "io.": pcnn.io, "datasets.": pcnn.datasets}
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "bench/results/README.md"]
 # A module's own example calls it, and torch calls the other two.
 TORCH_METHODS = {"forward", "extra_repr", "reset_parameters"}
 # These have no underscore because other files of the package call them. They are not for users.
@@ -54,3 +56,47 @@ def test_each_public_name_has_an_example_that_runs(module, value, tmp_path, monk
     examples = doctest.DocTestParser().get_doctest(value.__doc__ or "", names, value.__qualname__, None, None)
     assert examples.examples, "its docstring needs an example"
     assert not doctest.DocTestRunner(verbose=False).run(examples).failed
+
+
+def test_the_reference_names_everything_public():
+    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    public = [
+        prefix + name
+        for prefix, module in MODULES.items()
+        for name, value in names_of(module).items()
+        if callable(value)
+    ]
+    assert [name for name in public if not re.search(rf"`{re.escape(name)}[`(]", text)] == []
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/method.md", "docs/api.md", "docs/pytorch.md", "docs/normals.md"])
+def test_code_in_the_docs_runs(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
+def prose(page):
+    """Without fenced and indented code."""
+    return re.sub(r"(?s:```.*?```)|\n\n(    .*\n)+", "\n", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall("^#+ (.*)", prose(page), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_generated_tables_match_the_kept_results():
+    pytest.importorskip("matplotlib")
+    from bench import report
+
+    stale = [page.name for page, text in report.pages().items() if page.read_text(encoding="utf-8") != text]
+    assert not stale, "run python -m bench.report"

@@ -1,4 +1,4 @@
-"""The command, the examples, the docs' code and the wheel."""
+"""The command, the examples and the wheel."""
 
 import re
 import zipfile
@@ -8,7 +8,6 @@ import torch
 
 import pcnn_triton_cli as cli
 from pcnn_triton.backends import torch_backend
-from tests.support.compare import ROOT
 from tests.support.subprocesses import run_python
 
 
@@ -61,13 +60,6 @@ def test_pytorch_geometric_example():
     pytest.importorskip("torch_geometric")
     first, *_, last = numbers(r"loss (\S+)", run_python("examples/pytorch_geometric.py").stdout)
     assert last < first
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/method.md", "docs/api.md", "docs/pytorch.md", "docs/normals.md"])
-def test_code_in_the_docs_runs(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
-    assert blocks
-    exec("\n".join(blocks), {})
 
 
 def test_the_wheel_holds_the_packages_and_nothing_else(tmp_path):
