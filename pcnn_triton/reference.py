@@ -1,13 +1,12 @@
 """The dense formula in plain torch: the oracle for the sparse backends, differentiable to any order."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from pcnn_triton._common.hermite import derivative_factor
-from pcnn_triton.backends.interface import Sampling
+from pcnn_triton.backends.interface import Sampling, Taps
 from pcnn_triton.backends.tiling import Tiling
 
 if TYPE_CHECKING:
@@ -16,29 +15,19 @@ if TYPE_CHECKING:
 MAX_GAUSSIANS = 1 << 27
 
 
-def gaussians(
-    y: Tensor, x: Tensor, sigma: Tensor, offsets: Tensor, width: Tensor, orders: Sequence[Sequence[int]]
-) -> Tensor:
+def gaussians(y: Tensor, x: Tensor, taps: Taps) -> Tensor:
     """`Φ[b,q,tap,i] = ∂^α exp(-|v|²/2)` at `v = ((y[b,q] - x[b,i])/σ[b] - t)/width`."""
-    differences = (y[:, :, None, None] - x[:, None, None]).to(sigma.dtype)
-    v = (differences / sigma.view(-1, 1, 1, 1, 1) - offsets[:, None]) / width
+    differences = (y[:, :, None, None] - x[:, None, None]).to(taps.sigma.dtype)
+    v = (differences / taps.sigma.view(-1, 1, 1, 1, 1) - taps.offsets[:, None]) / taps.width
     phi = torch.exp(-v.square().sum(-1) / 2)
-    return torch.stack([phi * derivative_factor(v.movedim(-1, 0), order) for order in orders], 3).flatten(2, 3)
-
-
-def gaussian_matrix(points: Tensor, real: Tensor, sigma: Tensor) -> Tensor:
-    """`A[b,i,j] = G_σ(x_i - x_j)`, and 0 where either is padding."""
-    dims = points.shape[2]
-    phi = gaussians(points, points, sigma, sigma.new_zeros(1, dims), sigma.new_ones(()), [(0,) * dims])
-    return phi[:, :, 0] * (real[:, :, None] & real[:, None, :])
+    return torch.stack([phi * derivative_factor(v.movedim(-1, 0), order) for order in taps.orders], 3).flatten(2, 3)
 
 
 def gather(values: Tensor, geometry: "Geometry") -> Tensor:
     """`[N,C] → [Q,taps,C]`."""
     targets, sources = _Padding(geometry.target_tiling), _Padding(geometry.source_tiling)
-    _refuse_if_large(targets.real.numel() * geometry.taps * sources.real.shape[1])
-    y, x = targets.pad(geometry.targets), sources.pad(geometry.sources)
-    phi = gaussians(y, x, geometry.sigma, geometry.offsets, geometry.width, geometry.orders)
+    _refuse_if_large(targets.real.numel() * geometry.taps.total * sources.real.shape[1])
+    phi = gaussians(targets.pad(geometry.targets), sources.pad(geometry.sources), geometry.taps)
     sums = torch.einsum("bqti,bic->bqtc", phi, sources.pad(values).to(phi.dtype))
     return targets.unpad(sums).to(values.dtype)
 
@@ -49,11 +38,12 @@ def convolve(values: Tensor, weight: Tensor, geometry: "Geometry") -> Tensor:
 
 
 def ridge_fit(features: Tensor, ridge: float, geometry: "Geometry") -> Tensor:
-    """The a in `(AᵀA + λI) a = Aᵀf`."""
+    """The a in `(AᵀA + λI) a = Aᵀf`, where `geometry` has the cloud on both sides and one centred tap."""
     layout = _Padding(geometry.source_tiling)
     size = layout.real.shape[1]
     _refuse_if_large(layout.real.numel() * size)
-    matrix = gaussian_matrix(layout.pad(geometry.sources), layout.real, geometry.sigma.double())
+    points, taps = layout.pad(geometry.sources), geometry.taps._replace(sigma=geometry.taps.sigma.double())
+    matrix = gaussians(points, points, taps)[:, :, 0].where(layout.real[:, :, None] & layout.real[:, None], 0)
     normal = matrix.mT @ matrix + ridge * torch.eye(size, dtype=matrix.dtype, device=matrix.device)
     return layout.unpad(torch.linalg.solve(normal, matrix.mT @ layout.pad(features).double())).to(features.dtype)
 

@@ -9,6 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from pcnn_triton_kernels import runtime
+from pcnn_triton_kernels.taps import Taps
 from pcnn_triton_kernels.tiles import Tile, power_of_2
 
 
@@ -25,20 +26,9 @@ class Side(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """`Φ[q,tap,i] = ∂^α exp(-|v|²/2)` at `v = ((y_q - x_i)/σ - t)/width`; taps are (t, α), α fastest."""
-
     targets: Side
     sources: Side
-    sigma: Tensor  # [B]
-    offsets: Tensor  # [L,D], contiguous
-    width: Tensor  # []
-    grid: tuple[int, ...]  # the offsets' shape, if they are a row-major grid
-    orders: tuple[tuple[int, ...], ...]
-    tolerance: float
-
-    @property
-    def taps(self) -> int:
-        return self.offsets.shape[0] * len(self.orders)
+    taps: Taps  # with contiguous offsets
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -115,10 +105,10 @@ def launch(
     """Run `kernel(*tensors, ...)` for the targets at positions `chunk`. The first tensor holds values."""
     rows, columns = (problem.targets, problem.sources) if rows_are_targets else (problem.sources, problem.targets)
     first, last = (0, problem.targets.points) if chunk is None else (chunk.start, chunk.stop)
-    row_taps = row_taps or (problem.taps if rows_are_targets else 1)
-    values, clouds = tensors[0], problem.sigma.shape[0]
+    row_taps = row_taps or (problem.taps.total if rows_are_targets else 1)
+    values, clouds = tensors[0], problem.taps.sigma.shape[0]
     spec = _spec(
-        (problem.offsets.shape, problem.grid, problem.orders),
+        (problem.taps.offsets.shape, problem.taps.grid, problem.taps.orders),
         tile,
         values.shape[-1],
         (rows_are_targets, row_taps, chunk is not None),
@@ -133,14 +123,14 @@ def launch(
         _pointers(rows),
         _pointers(columns),
         (columns.boxes, columns.boxes.shape[1]),
-        (problem.sigma, problem.offsets, problem.width),
-        problem.sigma.stride(0),
+        (problem.taps.sigma, problem.taps.offsets, problem.taps.width),
+        problem.taps.sigma.stride(0),
         clouds,
         first,
         last,
         columns.points,
         programs_per_block,
-        -math.log2(problem.tolerance) if problem.tolerance else math.inf,
+        -math.log2(problem.taps.tolerance) if problem.taps.tolerance else math.inf,
         spec,
         num_warps=tile.warps,
         num_stages=1,

@@ -21,7 +21,7 @@ from pcnn_triton_kernels.traversal import EXP2_UNIT, make_probe, own_rows, walk
 @runtime.launcher
 def on_targets(left: Tensor, right: Tensor, problem: Problem, chunk: slice | None) -> Tensor:
     """`[Q,taps,D+1]`: F summed over the sources, then `F·(y - x)/(σ·width)` likewise."""
-    out = runtime.output((*left.shape[:2], problem.offsets.shape[1] + 1), problem.sigma.dtype, left.device)
+    out = runtime.output((*left.shape[:2], problem.taps.offsets.shape[1] + 1), problem.taps.sigma.dtype, left.device)
     launch(forces_kernel, problem, chunk, True, tiles.for_forces(left), (left, right, out))
     return out
 

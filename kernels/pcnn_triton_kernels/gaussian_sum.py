@@ -22,7 +22,7 @@ from pcnn_triton_kernels.traversal import make_probe, own_rows, walk
 def gather(values: Tensor, problem: Problem, chunk: slice | None = None) -> Tensor:
     """`[N,C] → [Q,taps,C]`, for all targets in the caller's order or for those at positions `chunk`."""
     count = problem.targets.points if chunk is None else chunk.stop - chunk.start
-    out = runtime.output((count, problem.taps, values.shape[1]), values.dtype, values.device)
+    out = runtime.output((count, problem.taps.total, values.shape[1]), values.dtype, values.device)
     if narrow_sum.applies(problem, values):
         launch(
             narrow_sum.narrow_sum_kernel,
@@ -45,14 +45,14 @@ def scatter(values: Tensor, problem: Problem, chunk: slice | None = None, total:
 
     Where the sources are too few to fill a GPU, programs also share out the taps, and their parts are added in order.
     """
-    count, channels, accumulator = problem.sources.points, values.shape[2], problem.sigma.dtype
+    count, channels, accumulator = problem.sources.points, values.shape[2], problem.taps.sigma.dtype
     tile = tiles.for_sum(problem, values, rows_are_targets=False)
     blocks = tile.channel_blocks(values)
     if chunk is not None:
-        total = problem.sigma.new_zeros(count, channels) if total is None else total
+        total = problem.taps.sigma.new_zeros(count, channels) if total is None else total
         launch(sum_kernel, problem, chunk, False, tile, (values, total), programs_per_block=blocks)
         return total
-    parts = tiles.tap_parts(problem.taps, max(count // tile.rows, 1) * blocks)
+    parts = tiles.tap_parts(problem.taps.total, max(count // tile.rows, 1) * blocks)
     out = runtime.output((count, channels) if parts == 1 else (count, parts, channels), accumulator, values.device)
     launch(sum_kernel, problem, None, False, tile, (values, out), programs_per_block=blocks * parts)
     return out if parts == 1 else out.sum(1)

@@ -18,10 +18,10 @@ _MAX_SUMS = 108  # one register each, or two in float64
 
 
 def applies(problem: Problem, values: Tensor) -> bool:
-    separates = bool(problem.grid) or problem.offsets.shape[0] == 1
-    registers = problem.taps * values.shape[1] * (3 if values.dtype == torch.float64 else 1)
-    has_derivatives = any(map(any, problem.orders))
-    fits = values.shape[1] <= _MAX_CHANNELS and problem.taps <= 27 and registers <= _MAX_SUMS
+    separates = bool(problem.taps.grid) or problem.taps.offsets.shape[0] == 1
+    registers = problem.taps.total * values.shape[1] * (3 if values.dtype == torch.float64 else 1)
+    has_derivatives = problem.taps.has_derivatives
+    fits = values.shape[1] <= _MAX_CHANNELS and problem.taps.total <= 27 and registers <= _MAX_SUMS
     return separates and fits and not has_derivatives
 
 

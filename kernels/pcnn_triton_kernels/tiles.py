@@ -44,14 +44,14 @@ def _block(values: Tensor, most: int) -> int:
 def for_sum(problem: "Problem", values: Tensor, rows_are_targets: bool) -> Tile:
     family = runtime.family()
     # Without taps each row is another point, so fewer rows keep the program's box small.
-    has_taps = rows_are_targets and problem.taps >= 8
+    has_taps = rows_are_targets and problem.taps.total >= 8
     if family == "interpreter":  # it pays by the operation, whatever the size
         return Tile(2048 if has_taps else 256, 256, _block(values, 128), 4)
     if family == "amd":
         return Tile(64 if values.dtype == torch.float64 or not has_taps else 128, 16, _block(values, 64), 4)
     if values.dtype == torch.float64:
         return Tile(16, 16, 16, 2, all_registers=True)
-    is_plain = problem.targets.split is None and not any(map(any, problem.orders))
+    is_plain = problem.targets.split is None and not problem.taps.has_derivatives
     is_triple = runtime.dot_precision(values.dtype) == "tf32x3"
     if family == "hopper":
         is_regular = is_plain and (values.shape[-1] % 16 == 0 or not is_triple)

@@ -10,37 +10,10 @@ from torch import Tensor
 from pcnn_triton._common.dtypes import as_dtype
 from pcnn_triton.backends.arrays import inverse, lexsort
 from pcnn_triton.backends.tiling import Tiling
+from pcnn_triton_kernels.taps import Taps as Taps
 
 Chunk = slice | None
 """The targets at some positions of their tiling, in that order. None is all of them, in the caller's order."""
-
-
-class Taps(NamedTuple):
-    """The functions that weigh a pair: `Φ[q,tap,i] = ∂^α exp(-|v|²/2)` at `v = ((y_q - x_i)/σ - t)/width`.
-
-    There is one tap for each offset t and derivative order α, with α varying fastest.
-    """
-
-    sigma: Tensor  # [B]
-    offsets: Tensor  # [L,D], contiguous, in units of σ
-    width: Tensor  # [], in units of σ
-    grid: tuple[int, ...]  # the offsets' shape if they form a row-major grid, otherwise empty
-    orders: tuple[tuple[int, ...], ...]
-    tolerance: float
-
-    @property
-    def total(self) -> int:
-        return self.offsets.shape[0] * len(self.orders)
-
-    @property
-    def pair_tolerance(self) -> float:
-        """For backends that test each pair. Those that test boxes keep more pairs, and this matches their error.
-
-        Among several offsets most lie well inside the reach, and from 1e-6 down, rounding hides the difference.
-        """
-        if self.offsets.shape[0] == 1:
-            return self.tolerance / 20
-        return max(self.tolerance / 3, min(self.tolerance, 1e-6))
 
 
 class Forces(NamedTuple):
@@ -81,11 +54,11 @@ class Pairs(ABC):
 
     @abstractmethod
     def forces_chunk(
-        self, left: Tensor, right: Tensor, chunk: Chunk, on_targets: bool, on_sources: Tensor | None
+        self, left: Tensor, right: Tensor, chunk: Chunk, to_targets: bool, on_sources: Tensor | None
     ) -> Tensor | None:
         """For taps without derivatives. Adds F to the `[N,D]` `on_sources`, if that is given.
 
-        If `on_targets` is set, returns `[rows,taps,D+1]`: F summed over the sources, then the dilation likewise.
+        If `to_targets` is set, returns `[rows,taps,D+1]`: F summed over the sources, then the dilation likewise.
         """
 
     def gather_products(
@@ -119,14 +92,14 @@ class Pairs(ABC):
         assert total is not None
         return as_dtype(total, values.dtype)
 
-    def forces(self, left: Tensor, weight: Tensor | None, right: Tensor, wanted: tuple[bool, bool]) -> Forces:
-        """`left` and `weight` are as for `scatter`. `wanted` is (targets' side, sources' side); others are zeros."""
+    def forces(self, left: Tensor, weight: Tensor | None, right: Tensor, to_targets: bool, to_sources: bool) -> Forces:
+        """`left` and `weight` are as for `scatter`. A side that is not asked for is zeros."""
         offsets, spread = self.taps.offsets, _spreader(left, weight)
         dims = offsets.shape[1]
         on_targets, on_offsets = offsets.new_zeros(self.target_count, dims + 1), torch.zeros_like(offsets)
         on_sources = offsets.new_zeros(self.source_count, dims)
         for chunk, rows in self.chunks(right):
-            moments = self.forces_chunk(spread(rows), right, chunk, wanted[0], on_sources if wanted[1] else None)
+            moments = self.forces_chunk(spread(rows), right, chunk, to_targets, on_sources if to_sources else None)
             if moments is not None:
                 on_targets[slice(None) if rows is None else rows] = moments.sum(1)
                 on_offsets += moments.sum(0)[:, :dims]
@@ -135,7 +108,7 @@ class Pairs(ABC):
     def block_rows(self, values: Tensor) -> int:
         """How many targets' sums of these values to hold at once."""
         rows = max(self._block_bytes // (self.taps.total * values.shape[-1] * values.element_size()), 256)
-        return 1 << rows.bit_length() - 1
+        return 1 << (rows.bit_length() - 1)
 
     def chunks(self, values: Tensor) -> Iterator[tuple[Chunk, Tensor | None]]:
         """At least one chunk, each with the caller's indices of its targets."""

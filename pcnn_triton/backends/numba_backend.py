@@ -12,6 +12,8 @@ from pcnn_triton.backends.interface import Chunk, Pairs, Products, Sampling, Tap
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton_kernels.cpu import farthest_points as sampling
 from pcnn_triton_kernels.cpu import forces, gaussian_sum, gaussians, kd_sort, launch, products, search, single_sum
+from pcnn_triton_kernels.cpu.launch import buffer as buffer
+from pcnn_triton_kernels.cpu.spacing import spacing as spacing
 
 NAME = "numba"
 _TIGHT = 1e-6
@@ -23,9 +25,9 @@ class NumbaPairs(Pairs):
 
     def __init__(self, targets: Tiling, sources: Tiling, taps: Taps, block_bytes: int) -> None:
         super().__init__(targets, sources, taps, block_bytes)
-        width, has_derivatives = taps.width.item(), any(map(any, taps.orders))
+        width = taps.width.item()
         self._dtype, self._is_empty = taps.sigma.dtype, not (self.target_count and self.source_count)
-        self._is_single = taps.total == 1 and not has_derivatives
+        self._is_single = taps.total == 1 and not taps.has_derivatives
         # What a loose tolerance drops shows in a trained network's answers. A ball drops what stored runs saw dropped.
         is_round = taps.tolerance > _TIGHT and math.prod(taps.grid) > 1
         self._problem = search.Problem(
@@ -39,7 +41,7 @@ class NumbaPairs(Pairs):
             offset_count=taps.offsets.shape[0],
             orders=_order_table(taps.orders),
             derivatives=len(taps.orders),
-            is_three_a_side=gaussians.suits_three_a_side(taps.grid, taps.offsets, width, has_derivatives),
+            is_three_a_side=gaussians.suits_three_a_side(taps.grid, taps.offsets, width, taps.has_derivatives),
             reach_squared=_reach(taps, width, is_round) ** 2,
             is_round=is_round,
         )
@@ -62,14 +64,14 @@ class NumbaPairs(Pairs):
         return total
 
     def forces_chunk(
-        self, left: Tensor, right: Tensor, chunk: Chunk, on_targets: bool, on_sources: Tensor | None
+        self, left: Tensor, right: Tensor, chunk: Chunk, to_targets: bool, on_sources: Tensor | None
     ) -> Tensor | None:
         if self._is_empty:
             return None
         left, right = self._operand(left), self._operand(right)
         if on_sources is not None:
             forces.add_on_sources(left, right, self._problem, chunk, on_sources)
-        return forces.on_targets(left, right, self._problem, chunk) if on_targets else None
+        return forces.on_targets(left, right, self._problem, chunk) if to_targets else None
 
     def gather_products(
         self, values: Tensor, weight: Tensor | None, other: Tensor | None, keep: bool = False

@@ -35,7 +35,7 @@ def search(tiling: Tiling, probes: Probes) -> Iterator[Found]:
     sizes = probes.last - probes.first
     level = depth(int(sizes.max()))
     top, bottom = probes.first // node_size(level), (probes.last - 1) // node_size(level)
-    yield from _descend(tiling, probes, level, *ranges(top, (bottom - top + 1) * (sizes > 0)))
+    yield from _descend(tiling, probes, level, *ranges(top, (bottom - top + 1).where(sizes > 0, 0)))
 
 
 def _descend(tiling: Tiling, probes: Probes, level: int, probe: Tensor, node: Tensor) -> Iterator[Found]:

@@ -45,7 +45,7 @@ class TorchPairs(Pairs):
         return total
 
     def forces_chunk(
-        self, left: Tensor, right: Tensor, chunk: Chunk, on_targets: bool, on_sources: Tensor | None
+        self, left: Tensor, right: Tensor, chunk: Chunk, to_targets: bool, on_sources: Tensor | None
     ) -> Tensor:
         shifts = (self.taps.offsets / self.taps.width).T[:, None, :, None]
         moments = shifts.new_zeros(*left.shape[:2], len(shifts) + 1)
@@ -79,7 +79,7 @@ class TorchPairs(Pairs):
     def _gaussians(self, gaps: Tensor, sigma: Tensor, is_real: Tensor) -> tuple[Tensor, Tensor]:
         in_sigmas = (gaps.to(sigma.dtype) / sigma).clamp_(-_FAR, _FAR)
         v = (in_sigmas[:, :, None] - self.taps.offsets.T[:, None, :, None]).div_(self.taps.width)
-        plain = v.square().sum(0).div_(-2).exp_().mul_(is_real[:, None])
+        plain = v.square().sum(0).div_(-2).exp_().masked_fill_(~is_real[:, None], 0)
         return v, torch.stack([plain * derivative_factor(v, order) for order in self.taps.orders], 2).flatten(1, 2)
 
     def _probes(self, points: Tensor, cloud: Tensor) -> Probes:

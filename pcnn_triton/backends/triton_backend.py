@@ -22,7 +22,7 @@ class TritonPairs(Pairs):
             origins = sources.coords[:, (sources.ptr[:-1] + sources.ptr[1:]) // 2]
         source_side = _side(sources, origins)
         target_side = source_side if targets.coords is sources.coords else _side(targets, origins)
-        self._problem = Problem(target_side, source_side, *taps)
+        self._problem = Problem(target_side, source_side, taps)
 
     def gather(self, values: Tensor, chunk: Chunk = None) -> Tensor:
         sums = gaussian_sum.gather(_operand(values), self._problem, chunk)
@@ -32,12 +32,12 @@ class TritonPairs(Pairs):
         return gaussian_sum.scatter(_operand(values), self._problem, chunk, total)
 
     def forces_chunk(
-        self, left: Tensor, right: Tensor, chunk: Chunk, on_targets: bool, on_sources: Tensor | None
+        self, left: Tensor, right: Tensor, chunk: Chunk, to_targets: bool, on_sources: Tensor | None
     ) -> Tensor | None:
         left, right = _operand(left), _operand(right)
         if on_sources is not None:
             forces.add_on_sources(left, right, self._problem, chunk, on_sources)
-        return forces.on_targets(left, right, self._problem, chunk) if on_targets else None
+        return forces.on_targets(left, right, self._problem, chunk) if to_targets else None
 
 
 pairs = TritonPairs

@@ -28,10 +28,10 @@ class RowNorm(nn.BatchNorm1d):
             mean = values.sum(0) / count.clamp_min(1)
             variance = (values - mean).square().sum(0) / count.clamp_min(1)
             with torch.no_grad():
-                self.num_batches_tracked += count > 1
-                rate = (count > 1) * (
-                    1 / self.num_batches_tracked.clamp_min(1) if self.momentum is None else self.momentum
-                )
+                has_spread = count > 1
+                self.num_batches_tracked += torch.where(has_spread, 1, 0)
+                momentum = 1 / self.num_batches_tracked.clamp_min(1) if self.momentum is None else self.momentum
+                rate = (torch.ones_like(count) * momentum).where(has_spread, 0)
                 self.running_mean += rate * (mean - self.running_mean)
                 self.running_var += rate * (variance * count / (count - 1).clamp_min(1) - self.running_var)
         return ((values - mean) * (self.weight * (variance + self.eps).rsqrt()) + self.bias).to(rows.dtype)
@@ -55,11 +55,8 @@ class Pointwise(nn.Module):
 
     def __init__(self, in_channels: int, out_channels: int, relu: bool = True) -> None:
         super().__init__()
-        self.linear, self.norm, self.relu = (
-            nn.Linear(in_channels, out_channels, bias=False),
-            RowNorm(out_channels),
-            relu,
-        )
+        self.linear = nn.Linear(in_channels, out_channels, bias=False)
+        self.norm, self.relu = RowNorm(out_channels), relu
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = self.norm(self.linear(rows))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from pcnn_triton._common import checks
@@ -68,8 +67,6 @@ class Classifier(nn.Module):
         """
         values, cloud = self.inputs(points, batch, ptr, batch_size, features, self.head.weight.dtype)
         values, cloud, _ = self.encoder(values, cloud, start)
-        layout = cloud.layout
-        # The values are past a ReLU, so this changes only the -inf of an empty cloud.
-        summary = torch.relu(layout.maximum(layout.pack(values)))
-        logits = self.head(self.hidden(summary))
-        return logits if layout.is_packed or points.ndim == 3 else logits[0]
+        # The values are past a ReLU, so another changes only the -inf of an empty cloud.
+        summary = cloud.layout.maximum(cloud.layout.pack(values)).relu()
+        return cloud.layout.unbatch(self.head(self.hidden(summary)))

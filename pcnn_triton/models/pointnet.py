@@ -41,6 +41,5 @@ class PointNet(nn.Module):
     ) -> Tensor:
         """As `Classifier.forward`."""
         values, cloud = self.inputs(points, batch, ptr, batch_size, features, self.head.weight.dtype)
-        layout = cloud.layout
-        logits = self.head(self.hidden(layout.maximum(self.encoder(layout.pack(values))).relu()))
-        return logits if layout.is_packed or points.ndim == 3 else logits[0]
+        summary = cloud.layout.maximum(self.encoder(cloud.layout.pack(values))).relu()
+        return cloud.layout.unbatch(self.head(self.hidden(summary)))

@@ -145,8 +145,8 @@ class ResidualClassifier(nn.Module):
             levels.append((rows, cloud))
         widenings = [*self.sides, self.top]
         read = zip(widenings, levels[-len(widenings) :], strict=True)
-        logits = self.head(self.hidden(torch.cat([_summary(widen(rows), cloud) for widen, (rows, cloud) in read], 1)))
-        return logits if cloud.layout.is_packed or points.ndim == 3 else logits[0]
+        summary = torch.cat([_summary(widen(rows), cloud) for widen, (rows, cloud) in read], 1)
+        return cloud.layout.unbatch(self.head(self.hidden(summary)))
 
 
 class ResidualSegmenter(nn.Module):

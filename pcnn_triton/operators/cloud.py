@@ -12,6 +12,7 @@ from torch import Tensor
 from pcnn_triton import backends, reference
 from pcnn_triton._common import checks
 from pcnn_triton._common.dtypes import as_dtype
+from pcnn_triton.backends.interface import Taps
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton.operators import repeats
 from pcnn_triton.operators.grid import Grid
@@ -193,19 +194,17 @@ class Cloud:
         query = self if query is None else query
         dtype = torch.promote_types(dtype, torch.float32)
         coords = torch.promote_types(torch.promote_types(self.packed_points.dtype, query.packed_points.dtype), dtype)
-        return Geometry(
-            as_dtype(query.packed_points, coords),
-            as_dtype(self.packed_points, coords),
-            as_dtype(self._each_sigma, dtype),
-            self.grid_offsets(None, dtype) if offsets is None else as_dtype(offsets, dtype),
-            self.scalar(1.0, dtype) if width is None else as_dtype(width, dtype),
-            _widened(query.tiling, coords),
-            _widened(self.tiling, coords),
-            grid,
-            orders or ((0,) * self.dims,),
-            self.tolerance,
-            self.backend,
+        taps = Taps(
+            sigma=as_dtype(self._each_sigma, dtype),
+            offsets=self.grid_offsets(None, dtype) if offsets is None else as_dtype(offsets, dtype),
+            width=self.scalar(1.0, dtype) if width is None else as_dtype(width, dtype),
+            grid=grid,
+            orders=orders or ((0,) * self.dims,),
+            tolerance=self.tolerance,
         )
+        targets, sources = as_dtype(query.packed_points, coords), as_dtype(self.packed_points, coords)
+        tilings = _widened(query.tiling, coords), _widened(self.tiling, coords)
+        return Geometry(targets, sources, taps, *tilings, self.backend)
 
     def grid_offsets(self, grid: Grid | None, dtype: torch.dtype) -> Tensor:
         """`[L,D]` on the cloud's device. None is one centred tap."""

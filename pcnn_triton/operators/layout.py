@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pcnn_triton._common import checks
-from pcnn_triton.ops.segments import segment_max, segment_sum
+from pcnn_triton.ops.segments import segment_max, segment_mean
 
 MAX_POINTS = 2**31 - 2**20
 
@@ -42,6 +42,10 @@ class Layout(NamedTuple):
     def unpack(self, rows: Tensor) -> Tensor:
         return rows if len(self.shape) == 1 else rows.view(*self.shape, *rows.shape[1:])
 
+    def unbatch(self, per_cloud: Tensor) -> Tensor:
+        """`[B,...]`, without its first axis for a single `[N,D]` cloud."""
+        return per_cloud if self.is_packed or len(self.shape) == 2 else per_cloud[0]
+
     def maximum(self, rows: Tensor) -> Tensor:
         """`[P,C] → [B,C]`, and -inf for an empty cloud."""
         if self.is_packed or self.size == 0:
@@ -51,8 +55,7 @@ class Layout(NamedTuple):
     def mean(self, rows: Tensor) -> Tensor:
         """`[P,C] → [B,C]`, and zeros for an empty cloud."""
         if self.is_packed or self.size == 0:
-            sums = segment_sum(rows.to(torch.promote_types(rows.dtype, torch.float32)), self.batch, self.clouds)
-            return (sums / self.counts().clamp_min(1)[:, None]).to(rows.dtype)
+            return segment_mean(rows, self.batch, self.clouds, self.counts())
         return rows.view(self.clouds, self.size, rows.shape[1]).mean(1)
 
     def counts(self) -> Tensor:

@@ -6,13 +6,14 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from pcnn_triton import reference
 from pcnn_triton._common import checks
 from pcnn_triton.operators.cloud import Cloud, require_cloud
 from pcnn_triton.operators.extension import extend
 from pcnn_triton.operators.layout import Layout, dense_layout
 from pcnn_triton.operators.restriction import restrict
 from pcnn_triton.ops import farthest
-from pcnn_triton.ops.segments import segment_max, segment_sum, select_rows
+from pcnn_triton.ops.segments import segment_max, segment_mean, select_rows
 
 REDUCTIONS = ("max", "mean")
 SIGMA_RULES = ("spacing", "paper")
@@ -84,12 +85,7 @@ def pool(
     checks.choice("sigma_rule", sigma_rule, SIGMA_RULES)
     values = cloud.rows("features", features)
     centres, cells, coarse = _sample(cloud, count, ratio, start)
-    if reduce == "max":
-        pooled = segment_max(values, cells, centres.shape[0])
-    else:
-        values = values.to(torch.promote_types(values.dtype, torch.float32))
-        sizes = segment_sum(values.new_ones(values.shape[0], 1), cells, centres.shape[0])
-        pooled = (segment_sum(values, cells, centres.shape[0]) / sizes).to(features.dtype)
+    pooled = (segment_max if reduce == "max" else segment_mean)(values, cells, centres.shape[0])
 
     points, sigma = select_rows(cloud.packed_points, centres), _papers_sigma(cloud, coarse)
     if sigma_rule == "paper":
@@ -101,7 +97,7 @@ def pool(
     probe = cloud.derive(points, radius, coarse)
     density = coarse.mean(probe.density(radius.dtype))[:, 0].clamp_min(1)
     sigma = sigma.maximum(_SPACING_MARGIN * radius * (_DENSITY_AT_SUGGESTED_SIGMA / density).sqrt())
-    return coarse.unpack(pooled), probe.with_sigma(sigma if coarse.is_packed or len(coarse.shape) == 2 else sigma[0])
+    return coarse.unpack(pooled), probe.with_sigma(coarse.unbatch(sigma))
 
 
 def _papers_sigma(cloud: Cloud, coarse: Layout) -> Tensor:
@@ -150,13 +146,12 @@ def _sample(
 ) -> tuple[Tensor, Tensor, Layout]:
     """The centres' packed indices, each point's cell, and the centres' layout."""
     check_amount(count, ratio)
-    layout, tiling = cloud.layout, list(cloud.tiling)
+    layout = cloud.layout
     first = None if start is None else _packed_start(cloud, start)
     if not layout.is_packed:
         coarse = dense_layout((*layout.shape[:-1], _kept(layout.size, count, ratio)), layout.batch.device)
-        sizes = [coarse.size * layout.clouds, layout.size]
-        centres, cells = farthest.farthest_points(tiling, coarse.ptr, first, sizes, cloud.backend)
-        return centres, cells, coarse
+        assert coarse.ptr is not None
+        return *_choose(cloud, coarse.ptr, first, [coarse.size * layout.clouds, layout.size]), coarse
 
     fine_sizes = cloud.tiling.ptr.diff()
     ptr = torch.nn.functional.pad(_kept(fine_sizes, count, ratio).cumsum(0), (1, 0))
@@ -165,8 +160,14 @@ def _sample(
         fine_sizes = fine_sizes.cpu() if layout.sizes is None else layout.sizes
         coarse_sizes = _kept(fine_sizes, count, ratio)
         totals = [int(coarse_sizes.sum()), int(fine_sizes.max())]
-    centres, cells = farthest.farthest_points(tiling, ptr, first, totals, cloud.backend)
+    centres, cells = _choose(cloud, ptr, first, totals)
     return centres, cells, Layout((centres.shape[0],), layout.batch[centres], layout.clouds, True, ptr, coarse_sizes)
+
+
+def _choose(cloud: Cloud, ptr: Tensor, start: Tensor | None, sizes: farthest.Sizes) -> tuple[Tensor, Tensor]:
+    if cloud.backend == "reference":
+        return farthest.sample_with(reference.farthest_points, cloud.tiling, ptr, start, sizes)
+    return farthest.farthest_points(list(cloud.tiling), ptr, start, sizes, cloud.backend)
 
 
 def _kept(size: Size, count: int | None, ratio: float | None) -> Size:
@@ -189,9 +190,8 @@ def _packed_start(cloud: Cloud, start: int | Tensor) -> Tensor:
         checks.whole_number("start", start, least=0)
         index = ptr[:-1] + start
         if layout.is_packed:
-            index = torch.nn.functional.pad(layout.batch.argsort(stable=True), (0, 1), value=-1)[
-                index.clamp_max(ptr[-1])
-            ]
+            by_cloud = torch.nn.functional.pad(layout.batch.argsort(stable=True), (0, 1), value=-1)
+            index = by_cloud[index.clamp_max(ptr[-1])]
         elif 0 < layout.size <= start:
             raise ValueError(f"start must be below the number of points, {layout.size}, but got {start}")
         else:

@@ -35,7 +35,8 @@ def is_worth_merging(tiling: Tiling) -> Tensor:
     """Whether many points have a few copies, or a few have very many. The tiling puts copies in the same leaves."""
     leaves = tiling.coords[:, :-LEAF].unflatten(1, (-1, LEAF))
     is_copy = (leaves[:, :, 1 :: LEAF - 2] == leaves[:, :, :1]).all(0)  # each leaf's second and last, of its first
-    return (is_copy.sum() > is_copy.numel() // 8) | (is_copy.all(1).sum() * LEAF > 2 * len(tiling.order) ** 0.5)
+    copies, whole_leaves = is_copy.count_nonzero(), is_copy.all(1).count_nonzero()
+    return (copies > is_copy.numel() // 8) | (whole_leaves * LEAF > 2 * len(tiling.order) ** 0.5)
 
 
 def find_repeats(points: Tensor, batch: Tensor) -> Repeats:

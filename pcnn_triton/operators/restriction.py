@@ -80,7 +80,7 @@ def _read(field: Field, values: Tensor, cloud: Cloud, query: Cloud) -> Tensor:
     out = torch.stack(
         [sum((by_order[order] for order in terms[1:]), by_order[terms[0]]) for terms in field.components], 2
     )
-    out = out * select_rows((geometry.sigma * geometry.width) ** -degree, query.layout.batch)[:, None, None]
+    out = out * select_rows((geometry.taps.sigma * geometry.taps.width) ** -degree, query.layout.batch)[:, None, None]
     return out.view(*out.shape[:2], *[cloud.dims] * field.axes).to(dtype)
 
 

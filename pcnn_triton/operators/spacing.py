@@ -31,12 +31,11 @@ def suggest_sigma(
     """
     layout = read_layout(points, batch, ptr, batch_size)
     rows = layout.pack(points.detach()).to(torch.promote_types(points.dtype, torch.float32))
-    sigma = _suggest(rows, layout.batch, layout.clouds)
-    return sigma if layout.is_packed or points.ndim == 3 else sigma[0]
+    return layout.unbatch(_suggest(rows, layout.batch, layout.clouds))
 
 
 def _run(points: Tensor, batch: Tensor, clouds: int) -> Tensor:
-    from pcnn_triton_kernels.cpu.spacing import spacing  # imports Numba
+    from pcnn_triton.backends.numba_backend import spacing  # imports Numba
 
     if not clouds:
         return points.new_empty(0)

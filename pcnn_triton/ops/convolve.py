@@ -28,7 +28,7 @@ def convolve(values: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
 
 def _transposed(weight: Tensor, geometry: Geometry) -> Tensor:
     """The weight that gives the same form on the swapped geometry."""
-    return -weight.mT if sum(geometry.orders[0]) % 2 else weight.mT
+    return -weight.mT if sum(geometry.taps.orders[0]) % 2 else weight.mT
 
 
 def _forward(values: Tensor, weight: Tensor, keep: bool, geometry: Geometry) -> tuple[Tensor, Tensor]:
@@ -46,9 +46,10 @@ def _first_gradients(
     """A gradient that is not asked for comes back empty."""
     _, c_in, c_out = weight.shape
     has_sums = sums.numel() > 0
-    input_side_sums = [to_values, to_weight and not has_sums].count(True)
+    # The output's side sums C_out channels once for both gradients; the input's side sums C_in for each.
+    input_side = (c_in if to_values else 0) + (c_in if to_weight and not has_sums else 0)
     # At equal cost, the output's side needs no transposed sum, but its weight gradient must be transposed.
-    if c_in * input_side_sums > c_out or (c_in * input_side_sums == c_out and to_values):
+    if c_out < input_side or (c_out == input_side and to_values):
         flipped = _transposed(weight, geometry) if to_values else None
         grad_values, outer, _ = geometry.swapped().pairs().gather_products(grad, flipped, values if to_weight else None)
         grad_weight = None if outer is None else _transposed(outer, geometry).contiguous()
@@ -89,8 +90,9 @@ def _backward(call: Call, grad: Tensor) -> tuple[Gradients, Gradients]:
     if weight.shape[1] <= weight.shape[2] or not any(needed):
         gradients = geometry_gradients(grad, weight, values, geometry, needed)
     else:
+        to_targets, to_sources, *to_taps = needed
         sources, targets, sigma, offsets, width = geometry_gradients(
-            values, _transposed(weight, geometry), grad, geometry.swapped(), (needed[1], needed[0], *needed[2:])
+            values, _transposed(weight, geometry), grad, geometry.swapped(), (to_sources, to_targets, *to_taps)
         )
         gradients = [targets, sources, sigma, None if offsets is None else -offsets, width]
     return (grad_values, grad_weight, None), gradients
@@ -98,7 +100,7 @@ def _backward(call: Call, grad: Tensor) -> tuple[Gradients, Gradients]:
 
 _convolve = Operator(
     "convolve",
-    ("Tensor values, Tensor weight, bool keep", "(Tensor, Tensor)"),
+    "Tensor values, Tensor weight, bool keep -> (Tensor, Tensor)",
     _forward,
     _fake_forward,
     _backward,
@@ -106,7 +108,7 @@ _convolve = Operator(
 )
 _convolve_backward = Operator(
     "convolve_backward",
-    ("Tensor grad, Tensor values, Tensor weight, Tensor sums, bool to_values, bool to_weight", "(Tensor, Tensor)"),
+    "Tensor grad, Tensor values, Tensor weight, Tensor sums, bool to_values, bool to_weight -> (Tensor, Tensor)",
     _first_gradients,
     _fake_gradients,
 )

@@ -37,7 +37,7 @@ def may_keep(tensor: Tensor) -> bool:
 
 
 def needs_gradient(*arguments: Any) -> bool:
-    return torch.is_grad_enabled() and True in [getattr(argument, "requires_grad", False) for argument in arguments]
+    return torch.is_grad_enabled() and any(getattr(argument, "requires_grad", False) for argument in arguments)
 
 
 class Op:

@@ -20,7 +20,7 @@ def divide_rows(values: Tensor, divisor: Tensor) -> Tensor:
 class _IntoHugePages(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, divisor: Tensor) -> Tensor:
-        from pcnn_triton_kernels.cpu.launch import buffer  # imports Numba
+        from pcnn_triton.backends.numba_backend import buffer  # imports Numba
 
         ctx.save_for_backward(divisor)
         return torch.div(values, divisor, out=buffer(values.shape, values.dtype))

@@ -1,34 +1,36 @@
 """Farthest points as an op, and the default start, which is the same on every backend."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from pcnn_triton import backends, reference
+from pcnn_triton import backends
 from pcnn_triton.backends.interface import Sampling
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton.ops.dispatch import Op
 
+Sizes = list[int] | None
+
 _BITS = 30  # of a coordinate within its cloud's box; three squares of that fit in int64
 
 
-def _run(
-    tiling: list[Tensor], out_ptr: Tensor, start: Tensor | None, sizes: list[int] | None, backend: str
+def sample_with(
+    choose: Callable[..., tuple[Tensor, Tensor]], tiling: Tiling, out_ptr: Tensor, start: Tensor | None, sizes: Sizes
 ) -> tuple[Tensor, Tensor]:
     """Choose `out_ptr[b+1] - out_ptr[b]` points in cloud b, beginning with the point whose index is `start[b]`.
 
     `sizes` is the number of centres and the largest cloud's size; without it the host waits for them. Returns the
     centres' indices, cloud after cloud, and each point's nearest centre as a place in that list.
     """
-    tiles = Tiling(*tiling)
-    if not tiles.order.shape[0]:
+    if not tiling.order.shape[0]:
         return out_ptr.new_empty(0), out_ptr.new_empty(0)
-    total, largest = sizes or torch.stack([out_ptr[-1], tiles.ptr.diff().max()]).tolist()
-    sample = reference if backend == "reference" else backends.load(backend, out_ptr.device)
+    total, largest = sizes or torch.stack([out_ptr[-1], tiling.ptr.diff().max()]).tolist()
     if start is None:
         has_every_op = out_ptr.device.type in ("cpu", "cuda", "meta")  # others may lack int64 reductions
-        start = _outermost(tiles if has_every_op else Tiling(*(part.cpu() for part in tiles)), largest)
+        start = _outermost(tiling if has_every_op else Tiling(*(part.cpu() for part in tiling)), largest)
         start = start.to(out_ptr.device)
-    return sample.farthest_points(Sampling(tiles, start, out_ptr, total, largest))
+    return choose(Sampling(tiling, start, out_ptr, total, largest))
 
 
 def _outermost(tiling: Tiling, largest: int) -> Tensor:
@@ -68,11 +70,17 @@ def _outermost(tiling: Tiling, largest: int) -> Tensor:
     return tiling.ptr.new_full((clouds,), count).scatter_reduce_(0, cloud, indices, "amin")
 
 
-def _fake(
-    tiling: list[Tensor], out_ptr: Tensor, start: Tensor | None, sizes: list[int] | None, backend: str
+def _run(
+    tiling: list[Tensor], out_ptr: Tensor, start: Tensor | None, sizes: Sizes, backend: str
 ) -> tuple[Tensor, Tensor]:
+    return sample_with(backends.load(backend, out_ptr.device).farthest_points, Tiling(*tiling), out_ptr, start, sizes)
+
+
+def _fake(
+    tiling: list[Tensor], out_ptr: Tensor, start: Tensor | None, sizes: Sizes, backend: str
+) -> tuple[Tensor, ...]:
     total = torch.library.get_ctx().new_dynamic_size() if sizes is None else sizes[0]
-    return out_ptr.new_empty(total), out_ptr.new_empty(tiling[0].shape[0])
+    return out_ptr.new_empty(total), out_ptr.new_empty(Tiling(*tiling).order.shape[0])
 
 
 farthest_points = Op("farthest_points", _run, _fake)

@@ -13,7 +13,7 @@ from torch import Tensor
 from pcnn_triton.backends.arrays import unsort
 from pcnn_triton.backends.interface import Forces
 from pcnn_triton.ops.dispatch import needs_gradient
-from pcnn_triton.ops.geometry import DIFFERENTIABLE, Geometry, Order
+from pcnn_triton.ops.geometry import DIFFERENTIABLE, Geometry, raised
 from pcnn_triton.ops.operator import Call, Gradients, Operator
 from pcnn_triton.ops.segments import segment_sum, select_rows
 
@@ -30,7 +30,7 @@ def scatter(values: Tensor, geometry: Geometry) -> Tensor:
 
 def density(ones: Tensor, geometry: Geometry) -> Tensor:
     """`gather` with no gradient. Under its own name, selective checkpointing does not expect it to run again."""
-    if not needs_gradient(*geometry[:DIFFERENTIABLE]):
+    if not needs_gradient(*geometry.differentiable):
         return _density(ones, geometry)
     with torch.no_grad():
         return _density(ones, geometry)
@@ -50,14 +50,15 @@ def geometry_gradients(
     """
     if not any(needed):
         return [None] * DIFFERENTIABLE
-    wanted = (needed[0] or any(needed[2:]), needed[1])
-    if torch.is_grad_enabled() or geometry.has_derivatives:
+    _, _, sigma, offsets, width = geometry.differentiable
+    to_targets, to_sources, *to_taps = needed
+    to_targets = to_targets or any(to_taps)
+    if torch.is_grad_enabled() or geometry.taps.has_derivatives:
         left = left if weight is None else torch.einsum("qm,lcm->qlc", left, weight)
-        forces = _forces_from_sums(left.to(geometry.sigma.dtype), right.to(geometry.sigma.dtype), geometry, wanted)
+        forces = _forces_from_sums(left.to(sigma.dtype), right.to(sigma.dtype), to_targets, to_sources, geometry)
     else:
-        forces = Forces(*_forces(left, weight, right, *wanted, geometry))
+        forces = Forces(*_forces(left, weight, right, to_targets, to_sources, geometry))
 
-    sigma, offsets, width = geometry.sigma, geometry.offsets, geometry.width
     target_cloud, source_cloud = (
         unsort(side.cloud, side.order) for side in (geometry.target_tiling, geometry.source_tiling)
     )
@@ -72,33 +73,30 @@ def geometry_gradients(
     return [gradient() if need else None for gradient, need in zip(gradients, needed, strict=True)]
 
 
-def _forces_from_sums(left: Tensor, right: Tensor, geometry: Geometry, wanted: tuple[bool, bool]) -> Forces:
+def _forces_from_sums(left: Tensor, right: Tensor, to_targets: bool, to_sources: bool, geometry: Geometry) -> Forces:
     """What the fused op computes, from sums with higher orders. Slower, but itself differentiable."""
-    offsets, orders = geometry.offsets, geometry.orders
+    offsets, orders = geometry.taps.offsets, geometry.taps.orders
     axes = range(offsets.shape[1])
 
-    def raised(axis: int, by: int) -> Geometry:
-        def bump(order: Order) -> Order:
-            return tuple(degree + by * (index == axis) for index, degree in enumerate(order))
-
-        return geometry._replace(orders=tuple(map(bump, orders)))
+    def derivative(axis: int, degree: int) -> Geometry:
+        return geometry._replace(taps=geometry.taps._replace(orders=raised(orders, axis, degree)))
 
     def form(of: Geometry) -> Tensor:
         return (left * gather(right, of)).sum(2).unflatten(1, (offsets.shape[0], len(orders)))
 
     on_sources = torch.zeros_like(geometry.sources, dtype=left.dtype)
-    if wanted[1]:
-        on_sources = torch.stack([(right * scatter(left, raised(axis, 1))).sum(1) for axis in axes], 1)
-    if not wanted[0]:
+    if to_sources:
+        on_sources = torch.stack([(right * scatter(left, derivative(axis, 1))).sum(1) for axis in axes], 1)
+    if not to_targets:
         nothing = torch.zeros_like(geometry.targets, dtype=left.dtype)
         return Forces(nothing, nothing[:, 0], torch.zeros_like(offsets), on_sources)
 
-    force = torch.stack([form(raised(axis, 1)).sum(2) for axis in axes], 2)
+    force = torch.stack([form(derivative(axis, 1)).sum(2) for axis in axes], 2)
     # v·∂h/∂v = -∇²h - (D + |α|)·h for h = ∂^α exp(-|v|²/2).
     plain = form(geometry)
-    dilation = (force * offsets).sum((1, 2)) / geometry.width
+    dilation = (force * offsets).sum((1, 2)) / geometry.taps.width
     for axis in axes:
-        dilation = dilation - form(raised(axis, 2)).sum((1, 2))
+        dilation = dilation - form(derivative(axis, 2)).sum((1, 2))
     for index, order in enumerate(orders):
         dilation = dilation - (len(axes) + sum(order)) * plain[:, :, index].sum(1)
     return Forces(force.sum(1), dilation, force.sum(0), on_sources)
@@ -109,20 +107,19 @@ def _run_gather(values: Tensor, geometry: Geometry) -> Tensor:
 
 
 def _run_forces(
-    left: Tensor, weight: Tensor | None, right: Tensor, on_targets: bool, on_sources: bool, geometry: Geometry
+    left: Tensor, weight: Tensor | None, right: Tensor, to_targets: bool, to_sources: bool, geometry: Geometry
 ) -> tuple[Tensor, ...]:
-    forces = geometry.pairs(extra_order=1).forces(left, weight, right, (on_targets, on_sources))
+    forces = geometry.pairs(extra_order=1).forces(left, weight, right, to_targets, to_sources)
     return tuple(force.clone(memory_format=torch.contiguous_format) for force in forces)
 
 
 def _fake_gather(values: Tensor, geometry: Geometry) -> Tensor:
-    return values.new_empty(geometry.targets.shape[0], geometry.taps, values.shape[1])
+    return values.new_empty(geometry.targets.shape[0], geometry.taps.total, values.shape[1])
 
 
 def _fake_forces(*arguments: Any) -> tuple[Tensor, ...]:
-    geometry = arguments[-1]
-    shapes = (geometry.targets.shape, geometry.targets.shape[:1], geometry.offsets.shape, geometry.sources.shape)
-    return tuple(geometry.sigma.new_empty(shape) for shape in shapes)
+    targets, sources, sigma, offsets, _ = arguments[-1].differentiable
+    return tuple(map(sigma.new_empty, (targets.shape, targets.shape[:1], offsets.shape, sources.shape)))
 
 
 def _gather_backward(call: Call, grad: Tensor) -> tuple[Gradients, Gradients]:
@@ -140,18 +137,18 @@ def _attach_backward(call: Call, grad: Tensor) -> tuple[Gradients, Gradients]:
     return [None], geometry_gradients(grad[:, None], None, ones, call.geometry, call.to_geometry)
 
 
-_gather = Operator("gather", ("Tensor values", "Tensor"), _run_gather, _fake_gather, _gather_backward)
-_density = Operator("density", ("Tensor ones", "Tensor"), _run_gather, _fake_gather)
+_gather = Operator("gather", "Tensor values -> Tensor", _run_gather, _fake_gather, _gather_backward)
+_density = Operator("density", "Tensor ones -> Tensor", _run_gather, _fake_gather)
 _scatter = Operator(
     "scatter",
-    ("Tensor values", "Tensor"),
+    "Tensor values -> Tensor",
     lambda values, geometry: geometry.pairs().scatter(values),
     lambda values, geometry: values.new_empty(geometry.sources.shape[0], values.shape[2]),
     _scatter_backward,
 )
 _attach = Operator(
     "attach_gradient",
-    ("Tensor sums", "Tensor"),
+    "Tensor sums -> Tensor",
     lambda sums, geometry: sums.clone(),
     lambda sums, geometry: torch.empty_like(sums),
     _attach_backward,
@@ -159,7 +156,7 @@ _attach = Operator(
 )
 _forces = Operator(
     "forces",
-    ("Tensor left, Tensor? weight, Tensor right, bool on_targets, bool on_sources", "(Tensor, Tensor, Tensor, Tensor)"),
+    "Tensor left, Tensor? weight, Tensor right, bool on_targets, bool on_sources -> (Tensor, Tensor, Tensor, Tensor)",
     _run_forces,
     _fake_forces,
 )

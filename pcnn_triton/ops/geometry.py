@@ -12,7 +12,7 @@ from pcnn_triton.backends.tiling import Tiling
 Order = tuple[int, ...]
 
 DIFFERENTIABLE = 5
-"""How many of a geometry's leading fields get gradients."""
+"""The length of `Geometry.differentiable`."""
 
 SCHEMA = ", ".join(
     [
@@ -31,54 +31,52 @@ _ACCELERATOR_BLOCK_BYTES = 1 << 30
 
 
 class Geometry(NamedTuple):
-    """`Φ[q,tap,i] = ∂^α exp(-|v|²/2)` at `v = ((targets[q] - sources[i])/σ - t)/width`; see `Taps`.
-
-    Kernels read the tilings' coordinates. `targets` and `sources` are here to receive gradients.
-    """
+    """Φ between two sets of points. Kernels read the tilings; `targets` and `sources` are here to receive gradients."""
 
     targets: Tensor  # [Q,D]
     sources: Tensor  # [N,D]
-    sigma: Tensor  # [B]; this and the next two have the dtype that sums accumulate in
-    offsets: Tensor  # [L,D]
-    width: Tensor  # []
+    taps: Taps
     target_tiling: Tiling
     source_tiling: Tiling
-    grid: tuple[int, ...]
-    orders: tuple[Order, ...]
-    tolerance: float
     backend: str
 
+    @property
+    def differentiable(self) -> tuple[Tensor, ...]:
+        return self.targets, self.sources, self.taps.sigma, self.taps.offsets, self.taps.width
+
+    def with_differentiable(self, tensors: Sequence[Tensor]) -> "Geometry":
+        targets, sources, sigma, offsets, width = tensors
+        taps = self.taps._replace(sigma=sigma, offsets=offsets, width=width)
+        return Geometry(targets, sources, taps, self.target_tiling, self.source_tiling, self.backend)
+
     def flatten(self) -> tuple[Any, ...]:
-        orders = [degree for order in self.orders for degree in order]
-        tensors = (*self[:DIFFERENTIABLE], *self.target_tiling, *self.source_tiling)
-        return (*tensors, list(self.grid), orders, self.tolerance, self.backend)
+        degrees = [degree for order in self.taps.orders for degree in order]
+        tensors = (*self.differentiable, *self.target_tiling, *self.source_tiling)
+        return (*tensors, list(self.taps.grid), degrees, self.taps.tolerance, self.backend)
 
     @staticmethod
     def unflatten(flat: Sequence[Any]) -> "Geometry":
         targets, sources, sigma, offsets, width, *tilings, grid, degrees, tolerance, backend = flat
         half, dims = len(Tiling._fields), offsets.shape[1]
         orders = tuple(tuple(degrees[first : first + dims]) for first in range(0, len(degrees), dims))
-        sides = Tiling(*tilings[:half]), Tiling(*tilings[half:])
-        return Geometry(targets, sources, sigma, offsets, width, *sides, tuple(grid), orders, tolerance, backend)
-
-    @property
-    def taps(self) -> int:
-        return self.offsets.shape[0] * len(self.orders)
-
-    @property
-    def has_derivatives(self) -> bool:
-        return any(map(any, self.orders))
+        taps = Taps(sigma=sigma, offsets=offsets, width=width, grid=tuple(grid), orders=orders, tolerance=tolerance)
+        return Geometry(targets, sources, taps, Tiling(*tilings[:half]), Tiling(*tilings[half:]), backend)
 
     def swapped(self) -> "Geometry":
         """Targets and sources change places. Φ is transposed, and changes sign for odd derivatives."""
-        targets, sources, sigma, offsets, width, target_tiling, source_tiling = self[:7]
-        return Geometry(sources, targets, sigma, -offsets, width, source_tiling, target_tiling, *self[7:])
+        taps = self.taps._replace(offsets=-self.taps.offsets)
+        return Geometry(self.sources, self.targets, taps, self.source_tiling, self.target_tiling, self.backend)
 
     def pairs(self, extra_order: int = 0) -> Pairs:
-        """Derivatives have heavier tails, so each order keeps more pairs."""
-        order = max(map(sum, self.orders)) + extra_order
-        tolerance = self.tolerance / 10 ** (order + 1) if order else self.tolerance
-        taps = Taps(self.sigma, self.offsets.contiguous(), self.width, self.grid, self.orders, tolerance)
-        device = self.sigma.device
+        taps, device = self.taps, self.taps.sigma.device
+        if not taps.offsets.is_contiguous():
+            taps = taps._replace(offsets=taps.offsets.contiguous())
+        if order := max(map(sum, taps.orders)) + extra_order:  # derivatives have heavier tails
+            taps = taps._replace(tolerance=taps.tolerance / 10 ** (order + 1))
         block_bytes = _BLOCK_BYTES.get(device.type, _ACCELERATOR_BLOCK_BYTES)
         return backends.load(self.backend, device).pairs(self.target_tiling, self.source_tiling, taps, block_bytes)
+
+
+def raised(orders: tuple[Order, ...], axis: int, by: int) -> tuple[Order, ...]:
+    """The orders after `by` more derivatives along an axis."""
+    return tuple((*order[:axis], order[axis] + by, *order[axis + 1 :]) for order in orders)

@@ -27,24 +27,25 @@ class Operator:
     """`function(*inputs, geometry)`, and the op `pcnn_triton::name` whose trailing arguments are a flat geometry.
 
     Only the first output has a gradient. `save(inputs, output)` picks the tensors for `backward(call, grad)`, which
-    returns the gradients to the inputs and to the geometry's differentiable fields.
+    returns the gradients to the inputs and to `geometry.differentiable`.
     """
 
     def __init__(
         self,
         name: str,
-        schema: tuple[str, str],
+        schema: str,
         function: Callable[..., Any],
         fake: Callable[..., Any],
         backward: Callable[[Call, Tensor], tuple[Gradients, Gradients]] | None = None,
         save: Callable[[Sequence[Any], Any], Sequence[Tensor]] = lambda inputs, output: inputs[:1],
     ) -> None:
         self._function, self._backward, self._save = function, backward, save
+        inputs, outputs = schema.split(" -> ")
         self._registered = torch.library.custom_op(
             f"pcnn_triton::{name}",
             _taking_flat(self._run),
             mutates_args=(),
-            schema=f"({schema[0]}, {SCHEMA}) -> {schema[1]}",
+            schema=f"({inputs}, {SCHEMA}) -> {outputs}",
         )
         self._registered.register_fake(_taking_flat(fake))
         if backward:
@@ -52,8 +53,8 @@ class Operator:
 
     def __call__(self, *arguments: Any) -> Any:
         *inputs, geometry = arguments
-        tensors = (*inputs, *geometry[:DIFFERENTIABLE])
-        if not is_eager(*inputs, geometry.sigma, geometry.offsets, geometry.width):
+        tensors = (*inputs, *geometry.differentiable)
+        if not is_eager(*inputs, geometry.taps.sigma, geometry.taps.offsets, geometry.taps.width):
             return self._registered(*inputs, *geometry.flatten())
         if needs_gradient(*tensors):
             return _Eager.apply(self, geometry, *tensors)
@@ -97,13 +98,13 @@ class _Eager(torch.autograd.Function):
         inputs = tensors[:-DIFFERENTIABLE]
         output = operator._run(*inputs, geometry)
         operator._setup(ctx, inputs, output, tensors[-DIFFERENTIABLE:])
-        ctx.operator, ctx.settings = operator, geometry[DIFFERENTIABLE:]
+        ctx.operator, ctx.geometry = operator, geometry
         return output
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Gradients:
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad
-        geometry = Geometry(*saved[-DIFFERENTIABLE:], *ctx.settings)
+        geometry = ctx.geometry.with_differentiable(saved[-DIFFERENTIABLE:])
         call = Call(saved[:-DIFFERENTIABLE], ctx.options, geometry, needed[2:-DIFFERENTIABLE], needed[-DIFFERENTIABLE:])
         return (None, None, *ctx.operator._gradients(call, grad))
 

@@ -1,4 +1,4 @@
-"""Sums and maxima over labelled rows, and the sum's transpose. Unlike `index_add`, none depends on atomics' order."""
+"""Sums, means and maxima over labelled rows, and the sum's transpose. None depends on the order of atomics."""
 
 from typing import Any
 
@@ -14,6 +14,13 @@ def segment_sum(values: Tensor, labels: Tensor, segments: int) -> Tensor:
     if needs_gradient(values) and is_eager(values, labels):
         return _Eager.apply(values, labels, segments)
     return _sum(values, labels, segments)
+
+
+def segment_mean(values: Tensor, labels: Tensor, segments: int, sizes: Tensor | None = None) -> Tensor:
+    """`out[s] = mean values[labels == s]` for `[P,C]` values, and 0 where there are none. `sizes` saves counting."""
+    wide = values.to(torch.promote_types(values.dtype, torch.float32))
+    sizes = segment_sum(wide.new_ones(labels.shape), labels, segments) if sizes is None else sizes
+    return (segment_sum(wide, labels, segments) / sizes.clamp_min(1)[:, None]).to(values.dtype)
 
 
 def select_rows(values: Tensor, labels: Tensor) -> Tensor:

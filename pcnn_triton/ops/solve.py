@@ -9,12 +9,12 @@ import math
 import torch
 from torch import Tensor
 
-from pcnn_triton import reference
-from pcnn_triton.backends.arrays import add_rows, unsort
+from pcnn_triton.backends.arrays import unsort
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton.ops.gaussian_sum import geometry_gradients
 from pcnn_triton.ops.geometry import Geometry
 from pcnn_triton.ops.operator import Call, Gradients, Operator
+from pcnn_triton.ops.segments import segment_sum
 
 DIRECT_POINTS = 512
 MAX_STEPS = 5000
@@ -37,7 +37,7 @@ def _run(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
     # Padding every cloud to the largest must not multiply the work.
     is_even = largest * (len(tiling.ptr) - 1) <= max(4 * len(values), 8 * DIRECT_POINTS)
     if largest <= DIRECT_POINTS and is_even:
-        solution = _direct(values, shift, tiling, geometry.sigma, largest)
+        solution = _direct(values, shift, tiling, geometry.taps.sigma, largest)
     else:
         solution = _iterate(values, shift, geometry)
     return torch.stack([solution.real, solution.imag], 1).to(values.dtype)
@@ -54,7 +54,9 @@ def _direct(values: Tensor, shift: float, tiling: Tiling, sigma: Tensor, size: i
         positions = positions.where(real, 0)
         points = tiling.coords.T[positions].to(torch.promote_types(tiling.coords.dtype, dtype))
         rows = tiling.order[positions]
-        matrix = reference.gaussian_matrix(points, real, sigma[clouds].to(dtype)).to(solution.dtype)
+        gaps = (points[:, :, None] - points[:, None]).to(dtype).div_(sigma[clouds, None, None, None])
+        gaussians = gaps.square_().sum(3).div_(-2).exp_()
+        matrix = gaussians.where(real[:, :, None] & real[:, None], 0).to(solution.dtype)
         matrix.diagonal(dim1=1, dim2=2).sub_(1j * shift)
         right = values[rows].where(real[..., None], 0).to(solution.dtype)
         solution[rows[real]] = torch.linalg.solve_ex(matrix, right).result[real]
@@ -72,15 +74,11 @@ def _iterate(values: Tensor, shift: float, geometry: Geometry) -> Tensor:
         sums = pairs.gather(torch.view_as_real(vector).flatten(1))
         return torch.view_as_complex(sums.view(-1, channels, 2)).sub_(vector, alpha=1j * shift)
 
-    clouds, places = len(geometry.sigma), torch.arange(len(values), device=cloud.device)
+    clouds, places = len(geometry.taps.sigma), torch.arange(len(values), device=cloud.device)
     is_dense = not len(values) % clouds and torch.equal(cloud, places // (len(values) // clouds))
 
     def per_cloud(terms: Tensor) -> Tensor:
-        if is_dense:
-            return terms.unflatten(0, (clouds, -1)).sum(1)
-        total = terms.new_zeros(clouds, channels)
-        add_rows(total, cloud, terms)
-        return total
+        return terms.unflatten(0, (clouds, -1)).sum(1) if is_dense else segment_sum(terms, cloud, clouds)
 
     def per_point(numbers: Tensor) -> Tensor:
         return numbers if clouds == 1 else numbers.index_select(0, cloud)
@@ -119,7 +117,7 @@ def _backward(call: Call, grad: Tensor) -> tuple[Gradients, Gradients]:
 
 _solve = Operator(
     "shifted_solve",
-    ("Tensor values, float shift", "Tensor"),
+    "Tensor values, float shift -> Tensor",
     _run,
     lambda values, shift, geometry: values.new_empty(values.shape[0], 2, values.shape[1]),
     _backward,

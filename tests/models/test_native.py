@@ -232,7 +232,8 @@ def test_a_pytorch_geometric_batch_as_it_comes(name):
 def test_import_touches_neither_triton_nor_cuda_and_workers_can_pool():
     script = """
 import sys, torch, pcnn_triton as pcnn
-assert not {"triton", "numba", "pcnn_triton_kernels", "scipy"} & set(sys.modules) and not torch.cuda.is_initialized()
+assert not {"triton", "numba", "scipy"} & set(sys.modules) and not torch.cuda.is_initialized()
+assert [name for name in sys.modules if name.startswith("pcnn_triton_kernels.")] == ["pcnn_triton_kernels.taps"]
 def pooled(items):
     return pcnn.pool(items[0], pcnn.Cloud(items[0], 0.1), 8)
 items = list(torch.rand(4, 50, 3))
