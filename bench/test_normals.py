@@ -7,8 +7,8 @@ import pytest
 
 from bench import inputs
 from pcnn_triton import estimate_normals, io
-from pcnn_triton.commands import retrain
 from pcnn_triton.training.synthetic.surfaces import random_surface
+from pcnn_triton_cli.normals import SHAPES
 from tests.support.subprocesses import run_python
 
 each_method = pytest.mark.parametrize("method", ["ours", "Open3D"])
@@ -16,7 +16,7 @@ each_method = pytest.mark.parametrize("method", ["ours", "Open3D"])
 
 @functools.cache
 def surface(count):
-    return random_surface(retrain.SHAPES + inputs.SEED, count, "creature").points.astype(float)
+    return random_surface(SHAPES + inputs.SEED, count, "creature").points.astype(float)
 
 
 def peer():

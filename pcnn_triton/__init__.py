@@ -16,7 +16,7 @@ from pcnn_triton.operators.restriction import restrict
 from pcnn_triton.operators.spacing import suggest_sigma
 
 if TYPE_CHECKING:
-    from pcnn_triton.normals import estimate_normals
+    from pcnn_triton.training.estimation import estimate_normals
     from pcnn_triton.training.prediction import Predictor, predict
 
 __all__ = [
@@ -39,7 +39,11 @@ __all__ = [
 ]
 
 # Files, training and the estimator load on first use.
-_LAZY_NAMES = {"estimate_normals": "normals", "Predictor": "training.prediction", "predict": "training.prediction"}
+_LAZY_NAMES = {
+    "estimate_normals": "training.estimation",
+    "Predictor": "training.prediction",
+    "predict": "training.prediction",
+}
 _LAZY_MODULES = ("datasets", "errors", "io")
 
 # Clouds and layers that version 0.2 pickled name their classes under these paths.

@@ -1,9 +1,11 @@
-"""The arguments of `pcnn normals`."""
+"""The arguments of `pcnn normals` and `pcnn retrain`."""
 
 import argparse
 from pathlib import Path
 
 from pcnn_triton_cli.options import AXES, add_columns, add_device, add_picture, add_units, number
+
+SHAPES = 2000  # that the shipped weights were trained on
 
 
 def normals(parser: argparse.ArgumentParser) -> None:
@@ -20,3 +22,13 @@ def normals(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace OUT and the picture if they exist")
     add_picture(parser, "draw the normals as colours")
     add_device(parser)
+
+
+def retrain(parser: argparse.ArgumentParser) -> None:
+    """Make the weights of pcnn normals again, from generated shapes."""
+    add = parser.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="for the shapes, runs and weights; the same folder again continues")
+    add("--out", type=Path, metavar="FILE", help="for the weights (default: weights.safetensors in FOLDER)")
+    add("--overwrite", action="store_true", help="replace the weights if they exist")
+    add("--shapes", type=number(int, 1), default=SHAPES, metavar="N", help="default: %(default)s")
+    add("--epochs", type=number(int, 1), default=5, metavar="N", help="of the first run (default: %(default)s)")

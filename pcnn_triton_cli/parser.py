@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pcnn_triton_cli.normals import normals
+from pcnn_triton_cli.normals import normals, retrain
 from pcnn_triton_cli.options import AXES, add_columns, add_device, add_json, add_picture, add_units, names, number
 
 TURNS = ("none", "mirror", "quarter", "up", "any")
@@ -34,7 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pcnn", description="PCNN point-cloud convolution.")
     parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for describe in (normals, _train, _eval, _predict, _demo, _check):
+    for describe in (normals, _train, _eval, _predict, retrain, _demo, _check):
         describe(
             commands.add_parser(describe.__name__.lstrip("_"), help=describe.__doc__, description=describe.__doc__)
         )

@@ -11,7 +11,7 @@ def group_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Among ten million rows, the chance that any two different ones share a hash is 3 in a million.
     """
     hashes = np.zeros(len(rows), np.uint64)
-    for column in rows.view(np.uint64).T:
+    for column in (rows + 0).view(np.uint64).T:  # -0.0 becomes 0.0
         hashes ^= column
         for _ in range(2):
             hashes ^= hashes >> np.uint64(32)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pcnn_triton.errors import InputError, require
+from pcnn_triton.errors import InputError
 
 _METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "us-ft": 1200 / 3937, "in": 0.0254}
 _DEGREE = "degree"
@@ -37,8 +37,10 @@ class TangentFrame(Frame):
     axes: np.ndarray  # [3,3]: rows in the Earth's own frame
 
     def place(self, points: np.ndarray) -> np.ndarray:
+        import pyproj
+
         shape = f"+a={self.ellipsoid.semi_major_metre} +b={self.ellipsoid.semi_minor_metre}"
-        to_earth = require("pyproj").Transformer.from_pipeline(f"+proj=cart {shape}")
+        to_earth = pyproj.Transformer.from_pipeline(f"+proj=cart {shape}")
         placed = np.stack(to_earth.transform(*super().place(points).T, radians=True), -1)
         with np.errstate(invalid="ignore"):  # a latitude beyond the poles is nowhere
             return placed @ self.axes.T
@@ -58,7 +60,7 @@ def choose_frame(
     """The frame for `[N,3]` points: by the caller's `units`, or else by a file's system and its units in metres."""
     rows = np.flatnonzero(np.isfinite(points).all(1))
     sample = points[rows[:: len(rows) // _SAMPLE + 1]]
-    system = None if crs is None else require("pyproj").CRS(crs)
+    system = None if crs is None else _system(crs)
     across, upward = stated
     is_geographic = system is not None and system.is_geographic
     if units is not None:
@@ -74,6 +76,12 @@ def choose_frame(
             "lengths like z (units= in Python)"
         )
     return _scaled_frame(sample, system, across, upward)
+
+
+def _system(crs: str) -> Any:
+    import pyproj
+
+    return pyproj.CRS(crs)
 
 
 def _parsed(units: str) -> tuple[float | None, float]:
@@ -97,7 +105,7 @@ def _could_be_degrees(sample: np.ndarray) -> bool:
 
 def _tangent_frame(sample: np.ndarray, system: Any, upward: float) -> Frame:
     if system is None or not system.is_geographic:
-        system = require("pyproj").CRS("EPSG:4326")
+        system = _system("EPSG:4326")
     radians = system.axis_info[0].unit_conversion_factor
     longitudes, latitudes = radians * sample[:, :2].T
     if np.median(np.abs(latitudes)) > np.pi / 2:
@@ -132,8 +140,10 @@ def _true_scales(system: Any, centre: np.ndarray) -> tuple[float, float]:
     """A length on the ground over its length on the map, along x and y. Web Mercator doubles both at 60° north."""
     if system is None or not system.is_projected:
         return 1.0, 1.0
+    import pyproj
+
     geodetic = system.geodetic_crs
-    to_angles = require("pyproj").Transformer.from_crs(system, geodetic, always_xy=True)
+    to_angles = pyproj.Transformer.from_crs(system, geodetic, always_xy=True)
     angles = np.array(to_angles.transform(centre[0] + np.array([0, 1, 0]), centre[1] + np.array([0, 0, 1])))
     longitudes, latitudes = np.degrees(angles * geodetic.axis_info[0].unit_conversion_factor)
     lengths = system.get_geod().inv(longitudes[[0, 0]], latitudes[[0, 0]], longitudes[1:], latitudes[1:])[2]

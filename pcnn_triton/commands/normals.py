@@ -11,10 +11,10 @@ from pcnn_triton._common.axes import axis_vector
 from pcnn_triton._common.frames import choose_frame
 from pcnn_triton._common.memory import require_memory
 from pcnn_triton.commands import console
-from pcnn_triton.normals.files import file_normals
 from pcnn_triton.normals.pieces import PIECE
 from pcnn_triton.normals.weights import shipped_network
 from pcnn_triton.training import pictures
+from pcnn_triton.training.file_normals import file_normals
 from pcnn_triton.training.synthetic.spoiling import FEWEST_POINTS
 
 _BYTES_TO_START = 2e8

@@ -1,6 +1,5 @@
-"""Make the shipped weights: generate shapes, train on them with `pcnn train normals`, then on harder variants."""
+"""`pcnn retrain`: generate shapes, train on them with `pcnn train normals`, then on harder variants."""
 
-import argparse
 import shutil
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,7 @@ from pcnn_triton.training.run_folder import RunFolder
 from pcnn_triton.training.synthetic import variants
 from pcnn_triton.training.synthetic.surfaces import CLOSED_KINDS, SCANNED_KINDS, SIDELESS_KINDS, random_surface
 
-SHAPES = 2000
 POINTS = 16384
-EPOCHS = 5
 _SECOND_EPOCHS = 0.6  # of the first run's
 _SECOND_RATE = 4e-3
 
@@ -52,15 +49,13 @@ def _write(path: Path, points: np.ndarray, normals: np.ndarray) -> None:
         io.write(path, io.PointFile(points.astype(np.float64)).with_normals(normals))
 
 
-def _learn(shapes: Path, run: Path, **choices: Any) -> None:
+def _learn(shapes: Path, out: Path, **choices: Any) -> None:
     for choice, kinds in (("open_classes", SIDELESS_KINDS), ("scanned_classes", SCANNED_KINDS)):
         choices[choice] = tuple(kind for kind in kinds if (shapes / kind).exists())
-    train.run("normals", shapes, run, resume=True, cpu=True, validation=0.01, **choices)
+    train.run("normals", shapes, out, resume=True, cpu=True, validation=0.01, **choices)
 
 
-def retrain(
-    folder: Path, out: Path | None = None, shapes: int = SHAPES, epochs: int = EPOCHS, overwrite: bool = False
-) -> None:
+def run(folder: Path, out: Path | None, shapes: int, epochs: int, overwrite: bool) -> None:
     out = out or folder / weights.PATH.name
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists: add --overwrite to replace it")
@@ -75,16 +70,3 @@ def retrain(
     with io.atomic(out) as temporary:
         shutil.copyfile(RunFolder(folder / "second-run").weights, temporary)
     console.note(f"The weights are in {out}.")
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the shapes, runs and weights; the same folder again continues")
-    parser.add_argument("--out", type=Path, help=f"for the weights (default: {weights.PATH.name} in the folder)")
-    parser.add_argument("--overwrite", action="store_true", help="replace the weights if they exist")
-    parser.add_argument("--shapes", type=int, default=SHAPES)
-    parser.add_argument("--epochs", type=int, default=EPOCHS)
-    try:
-        retrain(**vars(parser.parse_args()))
-    except (InputError, OSError) as error:
-        parser.exit(2, f"{error}\n")

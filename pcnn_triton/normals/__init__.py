@@ -1,5 +1,1 @@
-"""Oriented normals from a trained network whose weights ship with the package."""
-
-from pcnn_triton.normals.entry import estimate_normals
-
-__all__ = ["estimate_normals"]
+"""The shipped estimator of oriented normals, from points or faces. `estimator.estimate` shows its steps."""

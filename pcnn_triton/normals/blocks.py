@@ -11,9 +11,13 @@ from pcnn_triton.operators.cloud import Cloud
 from pcnn_triton.operators.extension import extend
 from pcnn_triton.operators.restriction import restrict
 
-SCALARS = 48
-VECTORS = 16
+SCALAR_CHANNELS = 48
+VECTOR_CHANNELS = 16
 _HIDDEN = 96
+_FAINT_MASS = 0.02  # below which a mean fades
+_DERIVATIVE_GAIN = 2.0
+_VECTOR_LENGTH = 1.5  # that vectors are scaled towards
+_SHORT_VECTOR = 0.5  # the squared length below which they stay short
 
 
 class Features(NamedTuple):
@@ -39,16 +43,16 @@ class Link:
         values = torch.cat([*columns, torch.ones_like(columns[0][:, :1])], 1)
         field = extend(values, self._source.cloud, self._source.weights)
         sums, mass = restrict(field, self._query).split([values.shape[1] - 1, 1], 1)
-        return sums * (mass.detach() + 0.02).reciprocal()
+        return sums * (mass.detach() + _FAINT_MASS).reciprocal()
 
 
 class Message(nn.Module):
     """Reads the features' means, the scalars' gradients and the vectors' divergences at a link's targets."""
 
-    def __init__(self, width: int = VECTORS) -> None:
+    def __init__(self, width: int = VECTOR_CHANNELS) -> None:
         super().__init__()
-        self.scalars = nn.Linear(SCALARS, width)
-        self.vectors = nn.Linear(VECTORS, width, bias=False) if width != VECTORS else nn.Identity()
+        self.scalars = nn.Linear(SCALAR_CHANNELS, width)
+        self.vectors = nn.Linear(VECTOR_CHANNELS, width, bias=False) if width != VECTOR_CHANNELS else nn.Identity()
 
     def forward(self, features: Features, link: Link) -> tuple[list[Tensor], list[Tensor]]:
         scalars, vectors = self.scalars(features.scalars).to(link.dtype), self.vectors(features.vectors).to(link.dtype)
@@ -57,7 +61,10 @@ class Message(nn.Module):
         received = link.mean(sent).unflatten(1, (8, -1)).transpose(0, 1).contiguous()
         (scalars,), (flux,), vectors, moment = received.split([1, 1, 3, 3])
         divergence, gradient = flux - dot(vectors, link.targets), moment - scalars * link.targets
-        return [scalars.float(), 2 * divergence.float()], [vectors.float(), 2 * gradient.float()]
+        return [scalars.float(), _DERIVATIVE_GAIN * divergence.float()], [
+            vectors.float(),
+            _DERIVATIVE_GAIN * gradient.float(),
+        ]
 
 
 class Block(nn.Module):
@@ -66,11 +73,11 @@ class Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.message = Message()
-        self.left, self.right = (nn.Linear(3 * VECTORS, VECTORS, bias=False) for _ in range(2))
-        self.hidden = nn.Linear(SCALARS + 4 * VECTORS, _HIDDEN)
-        self.update = nn.Linear(_HIDDEN, SCALARS)
-        self.gates = nn.Linear(_HIDDEN, 2 * VECTORS)
-        self.norm = nn.LayerNorm(SCALARS)
+        self.left, self.right = (nn.Linear(3 * VECTOR_CHANNELS, VECTOR_CHANNELS, bias=False) for _ in range(2))
+        self.hidden = nn.Linear(SCALAR_CHANNELS + 4 * VECTOR_CHANNELS, _HIDDEN)
+        self.update = nn.Linear(_HIDDEN, SCALAR_CHANNELS)
+        self.gates = nn.Linear(_HIDDEN, 2 * VECTOR_CHANNELS)
+        self.norm = nn.LayerNorm(SCALAR_CHANNELS)
         nn.init.constant_(self.gates.bias, 0.5)
 
     def forward(self, features: Features, level: Level, source: Features, link: Link) -> Features:
@@ -82,5 +89,5 @@ class Block(nn.Module):
         hidden = nn.functional.silu(self.hidden(torch.cat([features.scalars, *scalars, *products], 1)))
         free, upright = self.gates(hidden).chunk(2, 1)
         moved = features.vectors.addcmul(left, free).addcmul(normals, upright * height)
-        size = (dot(moved, moved).mean(1, keepdim=True) + 0.5).rsqrt()
-        return Features(self.norm(features.scalars + self.update(hidden)), moved * (1.5 * size))
+        size = (dot(moved, moved).mean(1, keepdim=True) + _SHORT_VECTOR).rsqrt()
+        return Features(self.norm(features.scalars + self.update(hidden)), moved * (_VECTOR_LENGTH * size))

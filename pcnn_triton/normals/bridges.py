@@ -2,7 +2,8 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial import KDTree
+
+from pcnn_triton.normals.neighbours import find_nearest
 
 _STRIDES = (12, 96, 768)
 _FEWEST = 128
@@ -22,7 +23,7 @@ def find_bridges(points: np.ndarray, normals: np.ndarray, outward: np.ndarray) -
         rows = np.arange(0, len(points), stride, dtype=bridges.indices.dtype)
         if len(rows) < _FEWEST:
             break
-        lengths, nearest = KDTree(points[rows], balanced_tree=False).query(points[rows], range(2, 2 + _NEIGHBOURS))
+        lengths, nearest = (part[:, 1:] for part in find_nearest(points[rows], points[rows], 1 + _NEIGHBOURS))
         starts, ends = rows.repeat(_NEIGHBOURS), rows[nearest.ravel()]
         chords, here, there = (points[ends] - points[starts]) / lengths.reshape(-1, 1), normals[starts], normals[ends]
         side_by_side = 1 - np.abs(np.vecdot(here, chords) * np.vecdot(there, chords))

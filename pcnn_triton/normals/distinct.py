@@ -5,11 +5,13 @@ from scipy.spatial import KDTree
 
 from pcnn_triton._common.equal_rows import group_rows
 from pcnn_triton.errors import InputError
+from pcnn_triton.normals.neighbours import find_nearest, spacing
 
 _SAMPLE = 256
 _RANK = 16
-_SAME = 1e-3  # of the typical spacing
-_FARTHEST = 1e15  # in typical spacings
+_SAME = 5e-4  # of the typical spacing
+_BULK = 0.75  # the share of the points that set the scale
+_FARTHEST = 1e15  # in that scale
 _STRAIGHT = 1e-6
 
 
@@ -18,20 +20,20 @@ def distinct_points(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     The result does not depend on the order of the rows.
     """
-    first, groups = group_rows(points + 0.0)  # -0 becomes 0
+    first, groups = group_rows(points)
     if len(first) < 3:
         raise InputError(f"normals need at least 3 distinct finite points, but there are {len(first)}")
     points = points[first]
     # Hashes put the points in random order, so the first few are a fair sample.
     points -= np.median(points[:_SAMPLE], axis=0)
-    reach = np.quantile(np.abs(points[:_SAMPLE]).max(1), 0.75)
+    reach = np.quantile(np.abs(points[:_SAMPLE]).max(1), _BULK)
     points = points.clip(-_FARTHEST * reach, _FARTHEST * reach) / reach
     sample = points[:_SAMPLE]
     rank = min(_RANK, len(sample) - 1)
-    spacing = np.median(KDTree(sample).query(sample, [rank + 1])[0]) * (len(sample) / len(points) / rank) ** 0.5
+    typical = spacing(np.median(find_nearest(sample, sample, rank + 1)[0][:, rank]), rank * len(points) / len(sample))
 
     # Copies that differ only by rounding would fill each other's neighbourhoods.
-    first, near_groups = group_rows(np.rint(points / (_SAME * spacing)) + 0.0)
+    first, near_groups = group_rows(np.rint(points / (_SAME * typical)))
     points = points[first]
     _refuse_line(points)
     order = KDTree(points, balanced_tree=False, compact_nodes=False).indices

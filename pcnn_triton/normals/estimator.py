@@ -1,4 +1,4 @@
-"""From finite points to oriented normals: run the network piece by piece, then settle the signs."""
+"""From points to oriented normals: run the network piece by piece, then settle the signs."""
 
 from collections.abc import Callable
 
@@ -15,6 +15,7 @@ from pcnn_triton.normals.refine import LINKS
 from pcnn_triton.normals.sides import choose_signs
 
 _NETWORK_SHARE = 0.9  # of the time
+_MOST_INT32_LINKS = 2**29  # leaves room for the bridges and the transpose
 
 
 def estimate(
@@ -24,20 +25,20 @@ def estimate(
     up: np.ndarray | None,
     report: Callable[[float], None],
 ) -> np.ndarray:
-    """`[N,3]` float32 normals for `[N,3]` finite float64 points."""
-    distinct, places = distinct_points(points)
+    """`[N,3]` float32 normals for `[N,3]` float64 points, and NaN for a row that is not finite."""
+    is_finite, result = np.isfinite(points).all(1), np.full(points.shape, np.nan, np.float32)
+    distinct, places = distinct_points(points[is_finite])
     normals, outward, links, is_layered = _predict(network, distinct, report)
-    if viewpoints is not None:
-        normals = facing(normals[places], points, viewpoints)
-    else:
+    if viewpoints is None:
         normals *= choose_signs(distinct, normals, outward, links, is_layered, up)[:, None]
-        normals = normals[places]
+    result[is_finite] = normals[places]
     report(1.0)
-    return normals
+    return result if viewpoints is None else facing(result, points, viewpoints)
 
 
 def facing(normals: np.ndarray, points: np.ndarray, viewpoints: np.ndarray) -> np.ndarray:
-    return np.where(np.vecdot(normals, viewpoints - points)[:, None] < 0, -normals, normals)
+    with np.errstate(invalid="ignore"):  # a point at infinity has no normal to turn
+        return np.where(np.vecdot(normals, viewpoints - points)[:, None] < 0, -normals, normals)
 
 
 def _predict(
@@ -64,6 +65,6 @@ def _predict(
     for own, nearest in zip(odds.T, neighbours.T, strict=True):
         cosines = np.vecdot(normals, normals[nearest])
         own[:] = np.sign(cosines) * (sheets.one_sided(own, cosines) if is_open else own)
-    starts = np.arange(0, odds.size + 1, LINKS, dtype=np.int32 if odds.size < 2**29 else np.int64)
+    starts = np.arange(0, odds.size + 1, LINKS, dtype=np.int32 if odds.size < _MOST_INT32_LINKS else np.int64)
     links = sparse.csr_array((odds.ravel(), neighbours.ravel(), starts), shape=(count, count))
     return normals, outward, links, is_layered

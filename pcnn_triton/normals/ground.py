@@ -4,21 +4,25 @@ Where an object meets the ground two surfaces merge, and the links there may tur
 ground is taken away, and each object's signs are settled on their own.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial import KDTree
 
+from pcnn_triton._common.groups import group_means
 from pcnn_triton.normals.layers import Layers, find_layers
+from pcnn_triton.normals.neighbours import find_nearest
 from pcnn_triton.normals.signs import signed_regions
 
 _LEVEL = 0.9  # the least cosine between the ground's normal and up
+_PARALLEL = 0.99  # a cosine
+_STRAYS = 0.01  # the share of heights at either end that are ignored
 _SMALLEST = 50  # points of an object
 _FEW = 20  # points of ground
-_MAJORITY = 0.5
+_MAJORITY = 0.5  # the mean cosine between an object's walls and the way to the ground beside them
 _ONE_SIDED = 0.8  # the length of the mean direction from an object to its ground
-_HOLLOW = 0.1
+_HOLLOW = 0.1  # the share of a solid's volume that may seem to lie over it
 _LEAST_CLEARANCE = 0.05
 _SAMPLE = 1024
 _FLOOR_SHARE = 0.1  # of the points
@@ -36,7 +40,7 @@ def find_floor(points: np.ndarray, normals: np.ndarray, up: np.ndarray | None) -
     points, normals = (rows[:: len(points) // _SAMPLE + 1] for rows in (points, normals))
     least = _FLOOR_SHARE if up is None else _FEW / _SAMPLE
     if up is None:
-        is_parallel = np.abs(normals @ normals.T) > 0.99
+        is_parallel = np.abs(normals @ normals.T) > _PARALLEL
         parallel = normals[is_parallel[is_parallel.sum(1).argmax()]].astype(float)
         axis = np.linalg.eigh(parallel.T @ parallel).eigenvectors[:, -1]
         up = max(axis, -axis, key=lambda way: _is_floor(points @ way, normals @ way).sum())
@@ -47,7 +51,7 @@ def find_floor(points: np.ndarray, normals: np.ndarray, up: np.ndarray | None) -
 
 
 def _is_floor(heights: np.ndarray, rises: np.ndarray) -> np.ndarray:
-    low, high = np.quantile(heights, [0.01, 0.99])
+    low, high = np.quantile(heights, [_STRAYS, 1 - _STRAYS])
     return (np.abs(rises) > _LEVEL) & (heights - low < _FLOOR_DEPTH * (high - low))
 
 
@@ -82,27 +86,25 @@ def _outer_sides(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, l
     count, rows = regions.max() + 1, np.flatnonzero(regions >= 0)
     own, positions = regions[rows], points[rows]
 
-    def mean(values: np.ndarray, groups: np.ndarray = own, padding: int = 0) -> np.ndarray:
-        return np.bincount(groups, values, count) / (np.bincount(groups, minlength=count) + padding).clip(1)
-
-    centres = np.stack([mean(axis) for axis in positions.T], 1)
+    mean = functools.partial(group_means, count=count)
+    centres = mean(positions, own)
     offsets = positions - centres[own]
-    sides = np.sign(mean(np.vecdot(offsets, normals[rows])))  # of the volume, by the divergence theorem
+    sides = np.sign(mean(np.vecdot(offsets, normals[rows]), own))  # of the volume, by the divergence theorem
     # A bowl that is seen from above has its volume over it, not under it.
     bases = np.full(count, np.inf)
     np.minimum.at(bases, own, positions[:, 2])
     heights = positions[:, 2] - bases[own]
-    is_solid = sides * mean(heights * normals[rows, 2]) > -_HOLLOW * mean(heights)
+    is_solid = sides * mean(heights * normals[rows, 2], own) > -_HOLLOW * mean(heights, own)
 
     ground, walls = _ground_and_walls(points, normals, regions, layers)
     owners = regions[walls]
     around = points[ground, :2] - centres[owners, :2]
     # Walls are no objects: a room's floor lies within them, and a street to one side.
-    is_within = mean(np.vecdot(around, around), owners) > mean(np.vecdot(offsets[:, :2], offsets[:, :2]))
-    is_amid = np.hypot(*(mean(axis, owners) for axis in _unit(around).T)) < _ONE_SIDED
+    is_within = mean(np.vecdot(around, around), owners) > mean(np.vecdot(offsets[:, :2], offsets[:, :2]), own)
+    is_amid = np.linalg.norm(mean(_unit(around), owners), axis=1) < _ONE_SIDED
     facing = np.vecdot(_unit(points[ground, :2] - points[walls, :2]), _unit(normals[walls, :2]))
-    faces_ground = sides * mean(facing, owners, _FEW) > _MAJORITY
-    return sides * (is_solid & is_within & is_amid & faces_ground)
+    faces_ground = sides * mean(facing, owners, zeros=_FEW) > _MAJORITY
+    return np.where(is_solid & is_within & is_amid & faces_ground, sides, 0)
 
 
 def _ground_and_walls(
@@ -114,7 +116,7 @@ def _ground_and_walls(
     walls = np.flatnonzero((regions >= 0) & is_large[regions] & (np.abs(normals[:, 2]) < _LEVEL))
     if not len(walls):
         return walls, walls
-    walls = walls[KDTree(points[walls], balanced_tree=False).query(points[ground])[1]]
+    walls = walls[find_nearest(points[walls], points[ground], 1)[1][:, 0]]
     above = layers.above[ground]
     is_under = (above >= 0) & (regions[above] == regions[walls])
     is_beside = ~is_under & (points[ground, 2] < points[walls, 2])
@@ -125,8 +127,8 @@ def _rises_under_objects(layers: Layers, is_ground: np.ndarray, is_object: np.nd
     """Under an object, 1 for the ground, and -1 for an underside that is clear of it by twice its noise. Else 0."""
     is_covered = (layers.above >= 0) & is_object[layers.above]
     noise = layers.clearance[is_ground & ~is_covered]
-    least = max(2 * np.quantile(noise, 0.99), _LEAST_CLEARANCE) if len(noise) else np.inf
-    return np.where(layers.clearance > least, -1, 1) * (layers.is_lowest & is_covered & ~is_object)
+    least = max(2 * np.quantile(noise, 1 - _STRAYS), _LEAST_CLEARANCE) if len(noise) else np.inf
+    return np.where(layers.is_lowest & is_covered & ~is_object, np.where(layers.clearance > least, -1, 1), 0)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

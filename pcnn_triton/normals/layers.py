@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from scipy.spatial import KDTree
+
+from pcnn_triton.normals.neighbours import find_nearest
 
 _NEIGHBOURS = 12  # seen from above
 _STEEP = 2.0  # the slope beyond which a neighbour is in another layer
 _CLEAR = 0.7
-_CHUNK = 1 << 16
+_CHUNK = 1 << 18
 
 
 class Layers(NamedTuple):
@@ -23,9 +23,8 @@ def find_layers(points: np.ndarray, normals: np.ndarray, rows: np.ndarray) -> La
     count = len(points)
     layers = Layers(np.zeros(count, bool), np.full(count, -1), np.zeros(count, np.float32))
     is_over = np.zeros(count, bool)
-    tree = KDTree(points[:, :2], balanced_tree=False)
     for chunk in np.array_split(rows, len(rows) // _CHUNK + 1):
-        distances, nearest = tree.query(points[chunk, :2], _NEIGHBOURS + 1, workers=torch.get_num_threads())
+        distances, nearest = find_nearest(points[:, :2], points[chunk, :2], _NEIGHBOURS + 1)
         offsets, reach = points[nearest] - points[chunk, None], distances[:, -1].clip(1e-12)
         rises = offsets[..., 2]
         is_above = rises > _STEEP * distances + reach[:, None]

@@ -4,13 +4,14 @@ import numpy as np
 from scipy import sparse
 
 from pcnn_triton._common.equal_rows import group_rows
+from pcnn_triton._common.groups import group_sums
 from pcnn_triton.normals.signs import signed_regions
 
 _CERTAIN = 10.0  # log-odds
 _CLOSED = 0.1  # the most that a closed shell's holes may show of its area, from any side
 _CANCELLED = 1e-6
 _HOSTS = 256  # the largest shells, in which cavities are looked for
-_SLACK = 0.05
+_SLACK = 0.05  # of a host's box, by which a cavity's may stick out
 
 
 def vertex_normals(points: np.ndarray, faces: np.ndarray, up: np.ndarray | None = None) -> np.ndarray:
@@ -24,7 +25,7 @@ def vertex_normals(points: np.ndarray, faces: np.ndarray, up: np.ndarray | None 
     if not len(faces):
         return normals
 
-    areas *= _face_signs(group_rows(points + 0.0)[1][faces], corners, areas, up)[:, None]
+    areas *= _face_signs(group_rows(points)[1][faces], corners, areas, up)[:, None]
     sizes = np.linalg.norm(areas, axis=1, keepdims=True)
     angles = np.arctan2(sizes, np.vecdot(np.roll(corners, 1, 1) - corners, np.roll(corners, 2, 1) - corners))
     weights = sparse.csr_array(
@@ -47,16 +48,12 @@ def _shell_signs(faces: np.ndarray, centres: np.ndarray, areas: np.ndarray, up: 
     """Faces that share edges form a shell with one side: the one most are wound to, unless that is its inside."""
     signs, shells = signed_regions(_agreements(faces), np.zeros(len(faces)))
     sizes = np.linalg.norm(areas, axis=1)
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.stack([np.bincount(shells, column) for column in values.reshape(len(values), -1).T], 1)
-
-    signs = np.where(total(signs * sizes)[shells, 0] < 0, -signs, signs)
+    signs = np.where(group_sums(signs * sizes, shells)[shells] < 0, -signs, signs)
     areas = areas * signs[:, None]
-    holes = total(areas)
-    is_closed = np.linalg.norm(holes, axis=1) < _CLOSED * total(sizes)[:, 0]
-    middles = total(centres * sizes[:, None]) / total(sizes)
-    volumes = total(np.vecdot(centres - middles[shells], areas))[:, 0] * is_closed
+    holes, shell_sizes = group_sums(areas, shells), group_sums(sizes, shells)
+    is_closed = np.linalg.norm(holes, axis=1) < _CLOSED * shell_sizes
+    middles = group_sums(centres * sizes[:, None], shells) / shell_sizes[:, None]
+    volumes = np.where(is_closed, group_sums(np.vecdot(centres - middles[shells], areas), shells), 0)
 
     is_turned = _is_inside_out(volumes, centres, shells)
     if up is not None and holes[~is_closed].sum(0) @ up < 0:

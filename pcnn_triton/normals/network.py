@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton.normals import patches, pyramid
-from pcnn_triton.normals.blocks import SCALARS, VECTORS, Block, Features, Link, Message
+from pcnn_triton.normals.blocks import SCALAR_CHANNELS, VECTOR_CHANNELS, Block, Features, Link, Message
+from pcnn_triton.normals.patches import PATCH_SCALARS, PATCH_VECTORS
 from pcnn_triton.normals.planes import dot, main_axis, outer
-from pcnn_triton.normals.pyramid import Level, Pyramid
+from pcnn_triton.normals.pyramid import CELL_SCALARS, CELL_VECTORS, Level, Pyramid
 from pcnn_triton.normals.refine import STATE, Columns, Estimate, Refinement
 
 _ROUNDS = 3
@@ -20,11 +20,13 @@ class PyramidNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.scalars = nn.Sequential(nn.Linear(pyramid.SCALARS, SCALARS), nn.SiLU(), nn.Linear(SCALARS, SCALARS))
-        self.vectors = nn.Linear(pyramid.VECTORS, VECTORS, bias=False)
+        self.scalars = nn.Sequential(
+            nn.Linear(CELL_SCALARS, SCALAR_CHANNELS), nn.SiLU(), nn.Linear(SCALAR_CHANNELS, SCALAR_CHANNELS)
+        )
+        self.vectors = nn.Linear(CELL_VECTORS, VECTOR_CHANNELS, bias=False)
         self.from_finer, self.before, self.from_coarser = Block(), Block(), Block()
         self.after = nn.ModuleList([Block(), Block()])
-        self.own_plane = nn.Linear(SCALARS, 1)
+        self.own_plane = nn.Linear(SCALAR_CHANNELS, 1)
         self.readout = Readout()
         self.rounds = nn.ModuleList(Refinement() for _ in range(_ROUNDS))
 
@@ -66,9 +68,9 @@ class Readout(nn.Module):
         super().__init__()
         self.message = Message(_READ)
         self.guesses = nn.Linear(2 * _READ, _GUESSES, bias=False)
-        inputs = 2 * _READ + patches.SCALARS + 3 * _GUESSES + 4
+        inputs = 2 * _READ + PATCH_SCALARS + 3 * _GUESSES + 4
         self.hidden = Columns(inputs, _HIDDEN)
-        self.shares = Columns(_HIDDEN, 3 + 2 * _GUESSES + patches.VECTORS)
+        self.shares = Columns(_HIDDEN, 3 + 2 * _GUESSES + PATCH_VECTORS)
         self.state = Columns(_HIDDEN, STATE)
 
     def forward(self, features: Features, planes: Tensor, level: Level, view: Pyramid) -> tuple[Tensor, ...]:
@@ -83,7 +85,7 @@ class Readout(nn.Module):
         hidden = nn.functional.silu(
             self.hidden(torch.cat([*(part.T for part in scalars), *own, *agreements, *products]))
         )
-        mixture, for_axis, for_side = self.shares(hidden).split([3, _GUESSES, _GUESSES + patches.VECTORS])
+        mixture, for_axis, for_side = self.shares(hidden).split([3, _GUESSES, _GUESSES + PATCH_VECTORS])
         blend = dot(mixture.softmax(0)[:, None, None], torch.stack([wide, inner, whole]))
         normals = main_axis(blend + outer((guesses * for_axis).sum(1)))
         side = guesses[:, 0] + (torch.cat([guesses, hints], 1) * for_side).sum(1)

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcnn_triton.normals.neighbours import find_nearest, spacing
 from pcnn_triton.normals.planes import dot, fit_plane
 
 NEIGHBOURS = 16
-SCALARS = 14
-VECTORS = 4
+PATCH_SCALARS = 14
+PATCH_VECTORS = 4
 CHUNK = 4096  # points whose neighbours stay in the cache
 _INNER = 6
 
@@ -22,8 +23,8 @@ class Patches(NamedTuple):
     neighbours: Tensor  # [K,N], nearest first
     offsets: Tensor  # [3,K,N]
     spacing: Tensor  # [N], in the cloud's units
-    scalars: Tensor  # [SCALARS,N]
-    vectors: Tensor  # [3,VECTORS,N]
+    scalars: Tensor  # [PATCH_SCALARS,N]
+    vectors: Tensor  # [3,PATCH_VECTORS,N]
     planes: Tensor  # [2,3,3,N]: n nᵀ of the inner neighbours, and of all
 
     def to(self, device: torch.device) -> "Patches":
@@ -32,20 +33,18 @@ class Patches(NamedTuple):
 
 def find_patches(clouds: Sequence[np.ndarray]) -> Patches:
     """For `[N,3]` float64 clouds of two points or more. The result joins them, and no patch spans two."""
-    from scipy.spatial import KDTree  # slow to import
-
     parts, first = [], 0
     for points in clouds:
         count = min(NEIGHBOURS, len(points) - 1)
-        distances, found = KDTree(points, balanced_tree=False).query(points, count + 1, workers=torch.get_num_threads())
+        distances, found = find_nearest(points, points, count + 1)
         ranks = 1 + np.arange(NEIGHBOURS) * count // NEIGHBOURS  # a tiny cloud repeats its neighbours
-        coordinates, radii = torch.from_numpy(points.T.copy()), torch.from_numpy(_positive(distances[:, -1]))
+        reach = _positive(distances[:, -1])
+        coordinates, radii, spacings = map(torch.from_numpy, (points.T.copy(), reach, spacing(reach, count)))
         for begin in range(0, len(points), CHUNK):
             rows = slice(begin, begin + CHUNK)
             neighbours = torch.from_numpy(found[rows].T[ranks])
             offsets = (at_neighbours(coordinates, neighbours) - coordinates[:, None, rows]).div_(radii[rows]).float()
-            spacing = radii[rows] * (np.pi / count) ** 0.5
-            parts.append((neighbours + first, offsets, spacing, *_describe(offsets)))
+            parts.append((neighbours + first, offsets, spacings[rows], *_describe(offsets)))
         first += len(points)
     return Patches(*(torch.cat(column, -1) for column in zip(*parts, strict=True)))
 

@@ -11,16 +11,15 @@ import torch
 from torch import Tensor
 
 from pcnn_triton._common.equal_rows import group_rows
-from pcnn_triton.normals import patches as patch_sizes
-from pcnn_triton.normals.patches import Patches, find_patches
+from pcnn_triton.normals.patches import PATCH_SCALARS, PATCH_VECTORS, Patches, find_patches
 from pcnn_triton.normals.planes import dot, fit_plane, outer, trace
 from pcnn_triton.operators.cloud import Cloud
 from pcnn_triton.operators.extension import extend
 from pcnn_triton.operators.restriction import restrict
 from pcnn_triton.ops.segments import segment_sum
 
-SCALARS = patch_sizes.SCALARS + 9
-VECTORS = patch_sizes.VECTORS + 2
+CELL_SCALARS = PATCH_SCALARS + 9
+CELL_VECTORS = PATCH_VECTORS + 2
 CELL = 2.0  # in point spacings
 
 _SIGMA = 0.7  # in cells
@@ -28,6 +27,8 @@ _TOLERANCE = 1e-2
 _FINEST = -6
 _LARGEST_GAP = 4096.0  # in cells
 _FLOAT32_REACH = 8192.0  # in cells
+_BULK = 0.97  # the share of the points that lie within two cells of the centre, on the top level
+_SHIFT = 0.37  # in cells: keeps a plane through the median, and a pixel grid, off the cells' walls
 
 
 class Level(NamedTuple):
@@ -37,8 +38,8 @@ class Level(NamedTuple):
     weights: Tensor  # [M]
     normals: Tensor  # [3,M], of plane fits, with either sign
     planes: Tensor  # [M,9]: n nᵀ
-    scalars: Tensor  # [M,SCALARS]
-    vectors: Tensor  # [3,M,VECTORS]
+    scalars: Tensor  # [M,CELL_SCALARS]
+    vectors: Tensor  # [3,M,CELL_VECTORS]
     readers: Tensor  # the points that take their answer from this level
     reader_cloud: Cloud
 
@@ -88,9 +89,8 @@ def _placed(points: np.ndarray, spacing: np.ndarray, cell: float) -> tuple[np.nd
     positions = (points - np.median(points, axis=0)) / (cell * typical)
     if np.abs(positions).max() > _LARGEST_GAP:
         positions = np.stack([_without_gaps(axis) for axis in positions.T], 1)
-    radius = np.quantile(np.linalg.norm(positions, axis=1), 0.97)
-    # The shift keeps a plane through the median, and a pixel grid, off the cells' walls.
-    return positions + 0.37, np.log2(spacing / typical), np.full(len(points), int(np.log2(max(radius, 2))))
+    radius = np.quantile(np.linalg.norm(positions, axis=1), _BULK)
+    return positions + _SHIFT, np.log2(spacing / typical), np.full(len(points), int(np.log2(max(radius, 2))))
 
 
 def _without_gaps(values: np.ndarray) -> np.ndarray:
@@ -147,7 +147,7 @@ def _level(cells: _Cells, inputs: Tensor, readers: Tensor, reader_cloud: Cloud) 
     joined, described = inputs[:, 0], inputs[:, 1:] / inputs[:, :1].clamp_min(1)
     extras = [(weights / mass).log() + 1.5, 3 * trace(in_cell).relu().sqrt(), 6 * depth.relu().sqrt()]
     extras += [joined / counts, counts.clamp_max(8).log() - 1]
-    scalars, vectors = described.split([patch_sizes.SCALARS, 3 * patch_sizes.VECTORS], 1)
+    scalars, vectors = described.split([PATCH_SCALARS, 3 * PATCH_VECTORS], 1)
     rises = torch.stack([3 * rise, 6 * normals * dot(normals, rise)], 2)
     return Level(
         cloud,

@@ -12,6 +12,10 @@ STATE = 32
 LINKS = 8
 _PAIR_INPUTS = 9
 _PAIR_HIDDEN = 24
+_SURE = 3.0  # log-odds
+_LEAST_ROUGHNESS = 0.01  # of heights and of tilts
+_LEAST_RIDGE, _MOST_RIDGE = 1e-4, 0.05
+_LONGEST_STEP = 1.5  # of the fit's own
 
 
 class Estimate(NamedTuple):
@@ -46,7 +50,7 @@ class Refinement(nn.Module):
     def forward(self, estimate: Estimate, patches: Patches) -> Estimate:
         # Each round is trained on its own loss, so no gradient needs to pass between points.
         normals, outward = estimate.oriented.detach(), estimate.outward.detach()
-        beliefs = torch.cat([normals, (outward.abs() / 3).tanh()[None]])
+        beliefs = torch.cat([normals, (outward.abs() / _SURE).tanh()[None]])
         size = CHUNK if normals.is_cpu else normals.shape[1]
         columns = (beliefs, estimate.outward.abs(), estimate.state, patches.offsets, patches.neighbours)
         parts = [
@@ -65,10 +69,14 @@ class Refinement(nn.Module):
         tilt_x, tilt_y = (dot(others[:3], axis[:, None]) for axis in frame[:2])
         # On a sphere a chord makes opposite angles with the normals at its ends, so `bend` is 0.
         bend = height + dot(offsets, others[:3])
-        roughness = (height.square().mean(0) + 1e-4).sqrt()
+        roughness = (height.square().mean(0) + _LEAST_ROUGHNESS**2).sqrt()
         tilt = (tilt_x.square() + tilt_y.square()).sqrt()
         inputs = [3 * height, 3 * bend, height / roughness, bend.abs() / roughness, 3 * tilt, others[3]]
-        inputs += [2 * (x.square() + y.square()) - 1, tilt / (tilt.mean(0) + 0.01) - 1, height.abs() / roughness]
+        inputs += [
+            2 * (x.square() + y.square()) - 1,
+            tilt / (tilt.mean(0) + _LEAST_ROUGHNESS) - 1,
+            height.abs() / roughness,
+        ]
         pairs = (self.pair(torch.stack(inputs)) + self.context(state)[:, None]).relu_()
         trust, straightness, pull, links = self.votes(pairs)
         hidden = self.hidden(torch.cat([state, pairs.mean(1), own[3:], roughness.log()[None] / 2 + 1]))
@@ -78,10 +86,10 @@ class Refinement(nn.Module):
         weights = (2 * trust).softmax(0)
         rise = height + straightness * bend
         x, y, rise = (values - centring.sigmoid() * dot(weights, values) for values in (x, y, rise))
-        ridge, weighted_x, weighted_y = 0.05 * damping.sigmoid() + 1e-4, weights * x, weights * y
+        ridge, weighted_x, weighted_y = _MOST_RIDGE * damping.sigmoid() + _LEAST_RIDGE, weights * x, weights * y
         xx, xy, yy = dot(weighted_x, x) + ridge, dot(weighted_x, y), dot(weighted_y, y) + ridge
         along_x, along_y = dot(weighted_x, rise), dot(weighted_y, rise)
-        step = 1.5 * (stride - 1).sigmoid() / (xx * yy - xy * xy)
+        step = _LONGEST_STEP * (stride - 1).sigmoid() / (xx * yy - xy * xy)
         turn_x = (pull * tilt_x).mean(0) - step * (yy * along_x - xy * along_y)
         turn_y = (pull * tilt_y).mean(0) - step * (xx * along_y - xy * along_x)
         turned = unit(normal + turn_x * frame[0] + turn_y * frame[1])

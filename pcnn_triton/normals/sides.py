@@ -1,14 +1,18 @@
 """Choose the side that each normal faces, where no viewpoint says."""
 
+import functools
+
 import numpy as np
 from scipy import sparse
 
+from pcnn_triton._common.groups import group_means
 from pcnn_triton.normals import ground, sheets
 from pcnn_triton.normals.bridges import find_bridges
 from pcnn_triton.normals.signs import consistent_signs, signed_regions
 
 _SURE = 3.0  # mean log-odds
 _CLOSED = 0.1  # the length of the mean normal
+_LOW_VOTES, _HIGH_VOTES = 5, 3  # of the lower and the upper half of the points, so that a floor outvotes its ceiling
 
 
 def choose_signs(
@@ -45,14 +49,9 @@ def _upward_signs(
     heights: np.ndarray, normals: np.ndarray, outward: np.ndarray, regions: np.ndarray, up: np.ndarray
 ) -> np.ndarray:
     """±1 for each point, the same throughout a region of consistent normals. Up and the network both have a vote."""
-    sizes = np.bincount(regions)
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.bincount(regions, values) / sizes
-
-    # Low points count more, so that a floor outvotes its ceiling.
-    for_up = mean(np.where(heights < np.median(heights), 5, 3) * (normals @ up))
+    mean = functools.partial(group_means, groups=regions)
+    for_up = mean(np.where(heights < np.median(heights), _LOW_VOTES, _HIGH_VOTES) * (normals @ up))
     # A room's corner looks a little like a box's, so on an open surface the network counts only as far as it is sure.
-    is_closed = np.linalg.norm([mean(axis) for axis in normals.T], axis=0) < _CLOSED
+    is_closed = np.linalg.norm(mean(normals), axis=1) < _CLOSED
     trust = np.where(is_closed, 1, np.square(mean(outward) / _SURE).clip(max=1))
     return np.where(for_up + trust * mean(np.tanh(outward / 2)) < 0, np.float32(-1), np.float32(1))[regions]

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from pcnn_triton._common.groups import group_sums
+
 _DOUBT = 1.0  # log-odds below which a link says nothing
 _HUNCH = 1.5  # mean log-odds below which a region is not sure of its side
 _CONVICTION = 4.0
@@ -15,7 +17,7 @@ _CONVICTION = 4.0
 def consistent_signs(links: sparse.csr_array, bridges: sparse.csr_array, outward: np.ndarray) -> np.ndarray:
     """±1 for each point, with each region on the side that its points' odds favour."""
     signs, regions = signed_regions(links, outward, bridges)
-    return np.where(np.bincount(regions, signs * outward)[regions] < 0, -signs, signs)
+    return np.where(group_sums(signs * outward, regions)[regions] < 0, -signs, signs)
 
 
 def signed_regions(
@@ -70,7 +72,7 @@ def _join(links: sparse.csr_array, convictions: np.ndarray) -> sparse.csr_array 
     best = best[np.diff(rows[best], prepend=-1) > 0]
 
     # Each region appears once for each sign, so a component of this graph is a consistent choice of signs.
-    starts, ends = rows[best], columns[best] + count * (links.data[best] < 0)
+    starts, ends = rows[best], columns[best] + np.where(links.data[best] < 0, count, 0)
     pairs = np.concatenate([starts, starts + count]), np.concatenate([ends, (ends + count) % (2 * count)])
     graph = sparse.csr_array((np.ones(2 * len(best)), pairs), shape=(2 * count, 2 * count))
     kept, turned = connected_components(graph, directed=False)[1].reshape(2, count)

@@ -111,6 +111,10 @@ def _bent(rng: Generator, solid: Solid, wavelength: float, slope: float, creased
     return distance
 
 
+def _sometimes(value: float, rng: Generator, chance: float) -> float:
+    return value if rng.random() < chance else 0.0
+
+
 def _fillet(rng: Generator, largest: float) -> float:
     return 0.0 if rng.random() < 0.25 else largest * rng.uniform(0.15, 1)
 
@@ -129,7 +133,7 @@ def _part(rng: Generator, size: float) -> Solid:
     if kind < 0.4:
         return _box(halves, roundness * halves.min())
     if kind < 0.65:
-        taper = rng.random() * min(halves[0] / halves[2], 1.5) * (rng.random() < 0.4)
+        taper = _sometimes(rng.random() * min(halves[0] / halves[2], 1.5), rng, 0.4)
         return _ring(-size, size + halves[0], halves[2], roundness * min(halves[0], halves[2]), taper)
     if kind < 0.8:
         width, height = halves[0] * 0.35 + 0.004, halves[2] * rng.uniform(0.3, 1) + 0.004
@@ -213,7 +217,7 @@ def machine(rng: Generator) -> Solid:
     for _ in range(rng.integers(9)):
         axes = np.eye(3)[rng.permutation(3)] if rng.random() < 0.75 else rotation(rng)
         part = _placed(_part(rng, log_uniform(rng, 0.12, 0.7)), _near_surface(rng, solid), axes)
-        solid = (_cut if rng.random() < 0.3 else _union)(solid, part, _fillet(rng, 0.06) * (rng.random() < 0.4))
+        solid = (_cut if rng.random() < 0.3 else _union)(solid, part, _sometimes(_fillet(rng, 0.06), rng, 0.4))
     return _weathered(rng, solid, 0.3)
 
 

@@ -16,9 +16,10 @@ def blade(rng: Generator, points: np.ndarray, normals: np.ndarray) -> tuple[np.n
     areas = np.linalg.norm(normals, axis=1)
     is_kept = rng.random(len(points)) * np.quantile(areas, 0.8) < areas
     points, normals = points[is_kept], normals[is_kept]
-    bends = rng.normal(0, 0.3, 2) * (rng.random() < 0.5)
-    points[:, 0] += points[:, 1:] ** 2 @ bends
-    normals[:, 1:] -= 2 * bends * points[:, 1:] * normals[:, :1]
+    bends = rng.normal(0, 0.3, 2)
+    if rng.random() < 0.5:
+        points[:, 0] += points[:, 1:] ** 2 @ bends
+        normals[:, 1:] -= 2 * bends * points[:, 1:] * normals[:, :1]
     return points, normals / np.linalg.norm(normals, axis=1, keepdims=True)
 
 

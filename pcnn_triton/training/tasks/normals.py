@@ -104,7 +104,7 @@ class Normals(Task):
 
     def answer_whole(self, model: nn.Module, question: Question) -> np.ndarray:
         """As `pcnn normals` does for a cloud, with the signs settled. A mesh's faces would leave the run no say."""
-        from pcnn_triton.normals.files import file_normals  # scipy is slow to import
+        from pcnn_triton.training.file_normals import file_normals  # scipy is slow to import
 
         assert isinstance(model, PyramidNetwork)
         file, kept = question.shape.file, question.shape.kept

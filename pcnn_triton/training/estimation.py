@@ -1,7 +1,7 @@
 """`estimate_normals`: its arguments, and the way from arrays or tensors to the estimator and back."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,43 +10,22 @@ from torch import Tensor
 
 from pcnn_triton._common import checks
 from pcnn_triton._common.axes import axis_vector
-
-if TYPE_CHECKING:
-    from pcnn_triton.io import PointFile
+from pcnn_triton.io import PointFile
+from pcnn_triton.normals.weights import shipped_network
+from pcnn_triton.training.file_normals import file_normals
 
 Vector = Sequence[float] | np.ndarray | Tensor
-Progress = Callable[[float], object]
 
 
-@overload
 def estimate_normals(
-    points: Tensor,
+    points: Tensor | np.ndarray | Sequence[Any] | PointFile,
     *,
     viewpoint: Vector | None = None,
     up: str | Vector | None = None,
     units: str | None = None,
     device: torch.device | str | None = None,
-    progress: Progress | None = None,
-) -> Tensor: ...
-@overload
-def estimate_normals(
-    points: "np.ndarray | Sequence[Any] | PointFile",
-    *,
-    viewpoint: Vector | None = None,
-    up: str | Vector | None = None,
-    units: str | None = None,
-    device: torch.device | str | None = None,
-    progress: Progress | None = None,
-) -> np.ndarray: ...
-def estimate_normals(
-    points: "Tensor | np.ndarray | Sequence[Any] | PointFile",
-    *,
-    viewpoint: Vector | None = None,
-    up: str | Vector | None = None,
-    units: str | None = None,
-    device: torch.device | str | None = None,
-    progress: Progress | None = None,
-) -> Tensor | np.ndarray:
+    progress: Callable[[float], object] | None = None,
+) -> Any:
     """Unit normals that point out of a closed shape, and to one side of an open surface. There is no gradient.
 
     Args:
@@ -66,9 +45,6 @@ def estimate_normals(
         >>> bool(((estimate_normals(sphere) * sphere).sum(1) > 0.99).all())
         True
     """
-    from pcnn_triton.io import PointFile  # these are slow to import
-    from pcnn_triton.normals import files, weights
-
     coordinates = _real("points", points.points if isinstance(points, PointFile) else points)
     if coordinates.ndim not in (2, 3) or coordinates.shape[-1] != 3:
         raise ValueError(f"points must have shape [N,3] or [B,N,3], but got {list(coordinates.shape)}")
@@ -79,7 +55,7 @@ def estimate_normals(
     if device is None:
         device = points.device if isinstance(points, Tensor) and points.is_cuda else "cpu"
 
-    network = weights.shipped_network(torch.device(device))
+    network = shipped_network(torch.device(device))
     normals = np.full(coordinates.shape, np.nan, np.float32)
     clouds = list(np.ndindex(coordinates.shape[:-2]))
     for done, cloud in enumerate(clouds):
@@ -90,7 +66,7 @@ def estimate_normals(
 
         file = points if isinstance(points, PointFile) else PointFile(coordinates[cloud])
         seen_from = None if eyes is None else eyes[cloud]
-        normals[cloud] = files.file_normals(file, network, seen_from, upward, report, units)
+        normals[cloud] = file_normals(file, network, seen_from, upward, report, units)
 
     if isinstance(points, Tensor):
         return torch.from_numpy(normals).to(points.device, points.dtype if points.is_floating_point() else None)

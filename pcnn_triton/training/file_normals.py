@@ -37,7 +37,7 @@ def file_normals(
         if eyes is not None and not np.isfinite(eyes).all():
             raise InputError("the viewpoint must be a finite place in the points' own coordinates")
         if file.faces is None:
-            normals = _cloud_normals(points, network, eyes, up, report)
+            normals = estimator.estimate(network, points, eyes, up, report)
         else:
             note("Taking the normals from the mesh's faces.")
             normals = _mesh_normals(points, file.faces, network, up, report)
@@ -45,21 +45,6 @@ def file_normals(
     except InputError as error:
         raise InputError(f"{file.path}: {error}" if file.path else str(error)) from error
     return frame.restore(normals, file.points)
-
-
-def _cloud_normals(
-    points: np.ndarray,
-    network: PyramidNetwork,
-    eyes: np.ndarray | None,
-    up: np.ndarray | None,
-    report: Callable[[float], None],
-) -> np.ndarray:
-    finite = np.isfinite(points).all(1)
-    rows = slice(None) if finite.all() else finite  # a slice copies nothing
-    found = estimator.estimate(network, points[rows], None if eyes is None else eyes[rows], up, report)
-    normals = np.full(points.shape, np.nan, np.float32)
-    normals[rows] = found
-    return normals
 
 
 def _mesh_normals(

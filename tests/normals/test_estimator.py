@@ -1,50 +1,19 @@
 """The shipped normal estimator: what it accepts, and how good it is."""
 
 import functools
-import json
 
 import numpy as np
 import pytest
 import torch
-from scipy import sparse
 from scipy.spatial import KDTree
 
 from pcnn_triton import estimate_normals, io
 from pcnn_triton._common.axes import turn_between
-from pcnn_triton.commands import retrain
-from pcnn_triton.errors import InputError
-from pcnn_triton.normals import estimator, pieces, planes, signs, weights
-from pcnn_triton.training.synthetic import solids, surfaces, variants
+from pcnn_triton.normals import estimator, pieces, weights
+from pcnn_triton.training.synthetic import solids
 from pcnn_triton.training.tasks.normals import errors
 from tests.support.compare import shared_data
-
-
-def torus(count, seed=0):
-    around, across = np.random.default_rng(seed).uniform(0, 2 * np.pi, (2, count))
-    ring = np.stack([np.cos(around), np.sin(around), 0 * around], 1)
-    normals = ring * np.cos(across)[:, None] + np.outer(np.sin(across), [0, 0, 1])
-    return ring + 0.4 * normals, normals
-
-
-def sphere(count):
-    points = np.random.default_rng(0).normal(size=(count, 3))
-    return points / np.linalg.norm(points, axis=1, keepdims=True)
-
-
-def box(count):
-    random = np.random.default_rng(0)
-    normals = np.eye(3)[random.integers(3, size=count)] * random.choice([-1, 1], (count, 1))
-    return np.where(normals, normals, random.uniform(-1, 1, (count, 3))), normals
-
-
-def hills(count):
-    x, y = np.random.default_rng(0).uniform(-4, 4, (2, count))
-    normals = np.stack([-0.5 * np.cos(x) * np.cos(y), 0.5 * np.sin(x) * np.sin(y), np.ones(count)], 1)
-    return np.stack([x, y, 0.5 * np.sin(x) * np.cos(y)], 1), normals / np.linalg.norm(normals, axis=1)[:, None]
-
-
-def cosines(points, truth, **options):
-    return np.vecdot(estimate_normals(points, **options), truth)
+from tests.support.surfaces import box, cosines, hills, sphere, torus
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, torch.float16, torch.float32, torch.float64])
@@ -216,70 +185,19 @@ def test_the_caller_s_torch_settings_do_not_matter():
     np.testing.assert_array_equal(found, expected)
 
 
-def test_many_weak_links_outvote_one_strong_wrong_one():
-    """Two chains of six points, with a rung between each pair."""
-    links = sparse.lil_array((12, 12), dtype=np.float32)
-    for first in range(5):
-        links[first, first + 1] = links[first + 6, first + 7] = 20
-        links[first, first + 6] = -4
-    links[5, 11] = 9
-    found = signs.consistent_signs(links.tocsr(), sparse.csr_array((12, 12)), np.eye(12)[0])
-    assert found.tolist() == [1] * 6 + [-1] * 6
-
-
-def test_plane_fits_match_an_eigensolver():
-    offsets = torch.randn(200, 30, 3) * torch.tensor([1, 0.6, 0.1]) @ torch.linalg.qr(torch.randn(200, 3, 3)).Q
-    covariance = offsets.mT @ offsets
-    normals = planes.fit_plane(covariance.permute(1, 2, 0))[0].T
-    assert (normals * torch.linalg.eigh(covariance).eigenvectors[..., 0]).sum(1).abs().min() > 0.9999
-
-
-@pytest.mark.parametrize("kind", surfaces.CLOSED_KINDS)
-def test_generated_shapes_are_closed_and_the_network_finds_their_outside(kind):
-    points, truth, _ = surfaces.random_surface(retrain.SHAPES, 4096, kind)
-    # By the divergence theorem the mean normal vanishes, and the mean of x·n is three volumes over the area.
-    assert np.linalg.norm(truth.mean(0)) < 0.06 and np.vecdot(points, truth).mean() > 0
-    assert cosines(points, truth).mean() > 0.85
-
-
-@pytest.mark.parametrize("vary", [variants.blade, variants.piece])
-@pytest.mark.parametrize("seed", range(3))
-def test_variants_keep_their_normals_upright(vary, seed):
-    points, normals = vary(np.random.default_rng(seed), *torus(40_000))
-    lengths, nearest = KDTree(points).query(points, [2])
-    slopes = np.vecdot(points[nearest[:, 0]] - points, normals) / lengths[:, 0]
-    assert np.median(np.abs(slopes)) < 0.02
-
-
-def test_retraining_gives_weights_like_the_shipped_ones(tmp_path, monkeypatch):
-    pytest.importorskip("accelerate")
-    from safetensors.torch import load_file
-
-    monkeypatch.setattr(retrain, "POINTS", 300)
-    monkeypatch.setattr(surfaces, "_SHARES", (0.5, 0, 0, 0, 0.5, 0, 0))
-    before = weights.PATH.read_bytes()
-    retrain.retrain(tmp_path, shapes=8, epochs=1)
-    assert weights.PATH.read_bytes() == before
-    assert json.loads((tmp_path / "run" / "config.json").read_text())["open_classes"] == ["landscape"]
-    with pytest.raises(InputError, match="--overwrite"):
-        retrain.retrain(tmp_path, shapes=8, epochs=1)
-    new, shipped = load_file(tmp_path / "weights.safetensors"), load_file(weights.PATH)
-    assert {name: value.shape for name, value in new.items()} == {name: value.shape for name, value in shipped.items()}
-    assert all(value.isfinite().all() for value in new.values()) and weights.PATH.stat().st_size < 5e6
-
-
 @pytest.mark.parametrize(
     ("count", "noise", "open3d"),
-    [(1024, 0, (0.257, 24.8)), (1024, 0.01, (0.301, 27.3)), (16384, 0, (0.060, 11.8)), (16384, 0.01, (0.135, 18.8))],
+    [(1024, 0, (0.231, 24.9)), (1024, 0.01, (0.251, 27.1)), (16384, 0, (0.060, 11.7)), (16384, 0.01, (0.125, 18.4))],
 )
 def test_real_shapes_have_half_of_open3d_s_error(count, noise, open3d):
+    """Open3D's 1 - cos and angle are those that bench/normals_accuracy.py measures."""
     data = np.load(shared_data("normals_eval.npz"))
     points, truth = (data[name][:, :count].astype(float) for name in ("points", "normals"))
     found = cosines(points + np.random.default_rng(0).normal(0, noise, points.shape), truth)
     oriented, angle = np.mean([errors(shape) for shape in found], 0)
     assert angle <= open3d[1]
     if (count, noise) == (16384, 0.01) and open3d[0] / 2 < oriented < 0.085:
-        pytest.xfail(f"1 - cos is {oriented:.3f}, and the target {open3d[0] / 2}; see docs/results.md")
+        pytest.xfail(f"1 - cos is {oriented:.3f}, and the target {open3d[0] / 2}; see docs/normals.md")
     assert oriented <= open3d[0] / 2
 
 
