@@ -41,7 +41,8 @@ class TangentFrame(Frame):
 
         shape = f"+a={self.ellipsoid.semi_major_metre} +b={self.ellipsoid.semi_minor_metre}"
         to_earth = pyproj.Transformer.from_pipeline(f"+proj=cart {shape}")
-        placed = np.stack(to_earth.transform(*super().place(points).T, radians=True), -1)
+        longitudes, latitudes, heights = super().place(points).T
+        placed = np.stack(to_earth.transform(longitudes, latitudes, heights, radians=True), -1)
         with np.errstate(invalid="ignore"):  # a latitude beyond the poles is nowhere
             return placed @ self.axes.T
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.spatial import KDTree
 
-from pcnn_triton import estimate_normals, io
+from pcnn_triton import datasets, estimate_normals, io
 from pcnn_triton._common.axes import turn_between
 from pcnn_triton.normals import estimator, pieces, weights
 from pcnn_triton.training.synthetic import solids
@@ -190,9 +190,9 @@ def test_the_caller_s_torch_settings_do_not_matter():
     [(1024, 0, (0.231, 24.9)), (1024, 0.01, (0.251, 27.1)), (16384, 0, (0.060, 11.7)), (16384, 0.01, (0.125, 18.4))],
 )
 def test_real_shapes_have_half_of_open3d_s_error(count, noise, open3d):
-    """Open3D's 1 - cos and angle are those that bench/normals_accuracy.py measures."""
-    data = np.load(shared_data("normals_eval.npz"))
-    points, truth = (data[name][:, :count].astype(float) for name in ("points", "normals"))
+    """Open3D's 1 - cos and angle are those that bench/normals_accuracy.py measures on these very points."""
+    data = datasets.load(shared_data("normals_eval.npz"), max_points=16384, per_point="normals").train
+    points, truth = (rows.reshape(-1, 16384, 3)[:, :count].astype(float) for rows in (data.points, data.normals))
     found = cosines(points + np.random.default_rng(0).normal(0, noise, points.shape), truth)
     oriented, angle = np.mean([errors(shape) for shape in found], 0)
     assert angle <= open3d[1]
