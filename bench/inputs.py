@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pcnn_triton import io
-from pcnn_triton.io.columns import cast_if_exact
+from pcnn_triton.io.casting import cast_if_exact
 from pcnn_triton.training.synthetic.shapes import random_shapes
 from tests.support.compare import shared_data
 

@@ -47,7 +47,8 @@ def _run(command: str, options: dict[str, object]) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return _PIPE_CLOSED
         except (InputError, OSError, ModuleNotFoundError) as error:
-            _say(str(error))
+            is_missing = isinstance(error, ModuleNotFoundError)
+            _say(f"{error}; the commands need the extra: pip install 'pcnn-triton[app]'" if is_missing else str(error))
             return _USER_ERROR
         except (MemoryError, RuntimeError) as error:
             if not _is_out_of_memory(error):

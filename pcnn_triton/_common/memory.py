@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from pcnn_triton.errors import InputError, require
+from pcnn_triton.errors import InputError
 
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -23,13 +23,15 @@ def require_memory(bytes: float, what: str) -> None:
 
 def free_memory() -> int:
     """The bytes that this process can still take, within the machine's memory, its own limits and its container's."""
-    psutil = require("psutil")
+    import psutil
+
     machine = psutil.virtual_memory().available + psutil.swap_memory().free
     return max(0, min([machine, *_left_by_rlimits(), *_left_by_cgroups()]))
 
 
 def _left_by_rlimits() -> Iterator[int]:
-    psutil = require("psutil")
+    import psutil
+
     if not psutil.LINUX:
         return
     process = psutil.Process()

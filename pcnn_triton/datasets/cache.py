@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import sys
 import time
 import warnings
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pcnn_triton.datasets.shapes import Shapes
-from pcnn_triton.io.arrays import Archive, save_archive
+from pcnn_triton.io.formats.arrays import Archive, save_archive
 from pcnn_triton.io.replacing import atomic
 
 VARIABLE = "PCNN_CACHE"
@@ -20,12 +19,10 @@ _SUFFIX = "shapes.npz"
 
 
 def folder() -> Path:
-    if chosen := os.environ.get(VARIABLE):
-        return Path(chosen).expanduser()
-    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-    return Path(
-        base or os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache"), "pcnn-triton"
-    )
+    from platformdirs import user_cache_path
+
+    chosen = os.environ.get(VARIABLE)
+    return Path(chosen).expanduser() if chosen else user_cache_path("pcnn-triton", appauthor=False)
 
 
 def _digest(value: object) -> str:
@@ -37,7 +34,7 @@ class Entry:
 
     def __init__(self, purpose: object, state: object) -> None:
         package = Path(__file__).parents[1]
-        code = [path.read_bytes() for part in ("io", "datasets") for path in sorted((package / part).glob("*.py"))]
+        code = [path.read_bytes() for part in ("io", "datasets") for path in sorted((package / part).rglob("*.py"))]
         self.path = folder() / f"{_digest(purpose)}-{_SUFFIX}"
         self.state = _digest((state, hashlib.sha256(b"".join(code)).hexdigest()))
 

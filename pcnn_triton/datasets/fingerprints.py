@@ -6,6 +6,7 @@ differ in each mean by about N^-1/2, and rounding moves it far less. Run folders
 
 import numpy as np
 
+from pcnn_triton._common.equal_rows import group_rows
 from pcnn_triton.datasets.strays import linked_groups
 
 _WAVES = 16
@@ -56,8 +57,8 @@ def same_shapes(fingerprints: np.ndarray) -> np.ndarray:
     """A group number for each fingerprint, which the copies of one shape share."""
     from scipy.spatial import KDTree
 
-    distinct, members = np.unique(fingerprints, axis=0, return_inverse=True)
-    means, tolerances = distinct[:, :-1], distinct[:, -1]
+    first, members = group_rows(fingerprints.astype(np.float64))
+    means, tolerances = fingerprints[first, :-1], fingerprints[first, -1]
     matches = KDTree(means).query_ball_point(means, tolerances, p=np.inf)
     pairs = np.array([(index, other) for index, others in enumerate(matches) for other in others])
-    return linked_groups(len(distinct), pairs)[members.ravel()]
+    return linked_groups(len(first), pairs)[members]

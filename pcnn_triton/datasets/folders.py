@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pcnn_triton import io
 from pcnn_triton.datasets.files import files_under, is_shape, read_shape, without_results
-from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, Source, visible
+from pcnn_triton.datasets.listing import SPLIT_NAMES, DataFile, Listing, Options, visible
 from pcnn_triton.errors import InputError
 
 
@@ -19,9 +19,8 @@ class _Place(NamedTuple):
 def recognise(folder: Path, options: Options) -> Listing:
     places = _places(folder)
     if not places:
-        raise InputError(
-            f"{folder}: is not a data set: it has no .h5 files, and none that end in {' '.join(io.READABLE)}"
-        )
+        suffixes = " ".join(io.READABLE)
+        raise InputError(f"{folder}: is not a data set: it has no .h5 files, and none that end in {suffixes}")
     if 0 < len(unsplit := [place for place in places if not place.split]) < len(places):
         raise InputError(f"{unsplit[0].path}: is in no train, val or test folder, though other shapes are")
     if unnamed := [place for place in places if not place.name]:
@@ -35,9 +34,9 @@ def recognise(folder: Path, options: Options) -> Listing:
     # train/Chair and test/chair are one class.
     spellings = {name.casefold(): name for name in sorted(set(names), reverse=True)}
     labels = {folded: label for label, folded in enumerate(sorted(spellings))}
-    splits: dict[str, list[Source]] = {}
+    splits: dict[str, list[DataFile]] = {}
     for place, name in zip(places, names, strict=True):
-        splits.setdefault(place.split or "train", []).append(Source(place.path, labels[name.casefold()]))
+        splits.setdefault(place.split or "train", []).append(DataFile(place.path, labels[name.casefold()]))
     layout = "a folder of files" if unnamed else "class folders"
     return Listing(layout, tuple(spellings[folded] for folded in labels), splits, read_shape)
 
@@ -47,7 +46,8 @@ def _places(folder: Path) -> list[_Place]:
     split_folders = [name for name in subfolders if name.lower() in SPLIT_NAMES]
     if not subfolders:
         return [_Place(path, None, None) for path in loose]
-    _check_loose(loose)
+    if shapes := _without_tables(loose):
+        raise InputError(f"{shapes[0]}: is beside the folders of shapes, not in one; move it")
     if len(split_folders) == len(subfolders):
         places = []
         for split in split_folders:
@@ -76,7 +76,7 @@ def _contents(folder: Path) -> tuple[list[Path], dict[str, list[Path]]]:
     for entry in visible(folder):
         path = folder / entry.name
         if not entry.is_dir():
-            loose += [path] * is_shape(entry.name)
+            loose += [path] if is_shape(entry.name) else []
         elif any(path.glob("*.safetensors")):  # a training run, whose metrics are no shape
             continue
         elif files := without_results([file for file in files_under(path) if is_shape(file.name)]):
@@ -89,8 +89,3 @@ def _contents(folder: Path) -> tuple[list[Path], dict[str, list[Path]]]:
 def _without_tables(paths: list[Path]) -> list[Path]:
     """Beside class folders, a text file is an index or a description."""
     return [path for path in paths if path.suffix.lower() not in (".txt", ".csv", ".tsv")]
-
-
-def _check_loose(paths: list[Path]) -> None:
-    if shapes := _without_tables(paths):
-        raise InputError(f"{shapes[0]}: is beside the folders of shapes, not in one; move it")

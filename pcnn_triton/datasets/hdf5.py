@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from pcnn_triton.datasets import published
-from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, Source, lines, synsets, visible
+from pcnn_triton.datasets.listing import SPLIT_NAMES, DataFile, Listing, Options, lines, synsets, visible
 from pcnn_triton.datasets.stacked import labels_of, numbered_classes, unstack
-from pcnn_triton.errors import InputError, require
+from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
 from pcnn_triton.io.failures import FormatError, blaming
 
@@ -29,23 +29,23 @@ def recognise(folder: Path) -> Listing | None:
     return Listing("PointNet HDF5", named or tuple(map(str, numbered)), splits, read, published.with_classes(named))
 
 
-def _listed(folder: Path, names: list[str]) -> dict[str, list[Source]]:
+def _listed(folder: Path, names: list[str]) -> dict[str, list[DataFile]]:
     splits = {}
     for name in names:
         if match := re.fullmatch(r"(train|val|test)_(files|hdf5_file_list)\.txt", name):
             # The lists hold paths from wherever their authors ran the code, so only the names count.
             paths = [folder / re.split(r"[/\\]", line)[-1] for line in lines(folder / name)]
-            splits[SPLIT_NAMES[match[1]]] = [Source(path) for path in paths]
+            splits[SPLIT_NAMES[match[1]]] = [DataFile(path) for path in paths]
     return splits
 
 
-def _named(folder: Path, files: list[str]) -> dict[str, list[Source]]:
+def _named(folder: Path, files: list[str]) -> dict[str, list[DataFile]]:
     found = {name: {SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", name.lower())} - {None} for name in files}
-    splits: dict[str, list[Source]] = {}
+    splits: dict[str, list[DataFile]] = {}
     for name, named in found.items():
         if len(named) != 1 and any(found.values()):
             raise InputError(f"{folder / name}: its name must say one of train, val or test, like the files beside it")
-        splits.setdefault(next(iter(named), None) or "train", []).append(Source(folder / name))
+        splits.setdefault(next(iter(named), None) or "train", []).append(DataFile(folder / name))
     return splits
 
 
@@ -57,16 +57,20 @@ def _named_classes(folder: Path) -> tuple[str, ...]:
     return ()
 
 
-def _labels(splits: dict[str, list[Source]]) -> np.ndarray:
+def _labels(splits: dict[str, list[DataFile]]) -> np.ndarray:
+    import h5py
+
     labels = []
     for source in (source for sources in splits.values() for source in sources):
-        with blaming(source.path), require("h5py").File(source.path) as file:
+        with blaming(source.path), h5py.File(source.path) as file:
             labels.append(np.zeros(1, np.int64) if (found := labels_of(file)) is None else found)
     return np.concatenate(labels)
 
 
-def _read(classes: dict[int, int], source: Source, options: Options) -> Iterator[tuple[PointFile, int]]:
-    with require("h5py").File(source.path) as file:
+def _read(classes: dict[int, int], source: DataFile, options: Options) -> Iterator[tuple[PointFile, int]]:
+    import h5py
+
+    with h5py.File(source.path) as file:
         if not options.per_point and labels_of(file) is None:
             raise FormatError(f"has no labels: expected an array named label, one for each shape, among {list(file)}")
         yield from unstack(source.path, file, options, classes)

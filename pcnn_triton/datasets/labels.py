@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pcnn_triton.io import PointFile
-from pcnn_triton.io.columns import colour_names, key, normal_names
+from pcnn_triton.io.appearance import colour_names, normal_names
+from pcnn_triton.io.columns import key
 from pcnn_triton.io.failures import FormatError
 
 UNLABELLED = -1

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pcnn_triton.datasets import folders, hdf5, releases
 from pcnn_triton.datasets.files import is_shape
-from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Options, Source, visible
+from pcnn_triton.datasets.listing import SPLIT_NAMES, DataFile, Listing, Options, visible
 from pcnn_triton.datasets.stacked import labels_of, numbered_classes, unstack
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
-from pcnn_triton.io.arrays import Archive
 from pcnn_triton.io.failures import blaming
+from pcnn_triton.io.formats.arrays import Archive
 
 _RELEASES = (hdf5.recognise, releases.recognise_shapenet, releases.recognise_modelnet)
 
@@ -48,9 +48,9 @@ def _archive(path: Path) -> Listing:
         labels = labels_of(archive)
     numbered = {} if labels is None else numbered_classes(labels)
     read = functools.partial(_read_archive, numbered)
-    return Listing("an .npz file", tuple(map(str, numbered)) or (path.stem,), {"train": [Source(path)]}, read)
+    return Listing("an .npz file", tuple(map(str, numbered)) or (path.stem,), {"train": [DataFile(path)]}, read)
 
 
-def _read_archive(classes: dict[int, int], source: Source, options: Options) -> Iterator[tuple[PointFile, int]]:
+def _read_archive(classes: dict[int, int], source: DataFile, options: Options) -> Iterator[tuple[PointFile, int]]:
     with Archive(source.path) as archive:
         yield from unstack(source.path, archive, options, classes)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from pcnn_triton.datasets.published import UP
 from pcnn_triton.io import PointFile
-from pcnn_triton.io.decoding import decode
 from pcnn_triton.io.failures import blaming
+from pcnn_triton.io.parsing.decoding import decode
 
 SPLITS = ("train", "validation", "test")
 SPLIT_NAMES = {
@@ -26,7 +26,7 @@ class Options(NamedTuple):
     units: str | None = None  # for `Shape.of`
 
 
-class Source(NamedTuple):
+class DataFile(NamedTuple):
     path: Path
     label: int | None = None  # None where the file holds its own labels
 
@@ -35,8 +35,8 @@ class Source(NamedTuple):
 class Listing:
     layout: str
     classes: tuple[str, ...]
-    splits: dict[str, list[Source]]
-    read: Callable[[Source, Options], Iterable[tuple[PointFile, int]]]  # each shape, and its class
+    splits: dict[str, list[DataFile]]
+    read: Callable[[DataFile, Options], Iterable[tuple[PointFile, int]]]  # each shape, and its class
     published: str | None = None
 
     @property

@@ -10,11 +10,12 @@ import numpy as np
 
 from pcnn_triton._common.memory import require_memory
 from pcnn_triton.datasets import cache
-from pcnn_triton.datasets.listing import SPLITS, Options, Source
+from pcnn_triton.datasets.listing import SPLITS, DataFile, Options
 from pcnn_triton.datasets.preparing import prepare
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.datasets.shapes import Dataset, Shapes
 from pcnn_triton.errors import InputError
+from pcnn_triton.io.failures import blaming
 
 # Less than this is prepared about as fast as it is looked up.
 _CACHED_FROM_BYTES, _CACHED_FROM_FILES = 2**21, 64
@@ -107,16 +108,14 @@ def _check_memory(groups: list[Shapes], files: int, what: str) -> None:
         require_memory(needed, what)
 
 
-def _stamp(source: Source) -> tuple[int, int, int, str, int | None]:
-    try:
+def _stamp(source: DataFile) -> tuple[int, int, int, str, int | None]:
+    with blaming(source.path):
         status = source.path.stat()
-    except OSError as error:
-        raise InputError(f"{source.path}: cannot be read: {error.strerror}") from error
     # Copying tools keep the time of modification, but not the time of change.
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, os.path.abspath(source.path), source.label
 
 
-def _each(read: Callable[[Source], tuple], sources: list[Source], is_threaded: bool) -> Iterator[tuple]:
+def _each(read: Callable[[DataFile], tuple], sources: list[DataFile], is_threaded: bool) -> Iterator[tuple]:
     threads = min(_MOST_THREADS, os.cpu_count() or 1) if is_threaded else 1
     if threads == 1:
         yield from map(read, sources)
@@ -128,7 +127,7 @@ def _each(read: Callable[[Source], tuple], sources: list[Source], is_threaded: b
         pool.shutdown(cancel_futures=True)
 
 
-def _read(reader: Reader, source: Source, max_points: int) -> tuple[Shapes, int]:
+def _read(reader: Reader, source: DataFile, max_points: int) -> tuple[Shapes, int]:
     prepared, left_out = [], 0
     for shape in reader.shapes(source):
         prepared.append(prepare(shape, max_points, reader.options.per_point))

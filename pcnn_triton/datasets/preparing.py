@@ -15,6 +15,7 @@ from pcnn_triton.datasets.shapes import Shapes
 from pcnn_triton.datasets.strays import shape_rows
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
+from pcnn_triton.io.columns import thinned
 from pcnn_triton.io.failures import blaming, doubt
 from pcnn_triton.io.reference_systems import Units
 
@@ -76,7 +77,7 @@ class Shape:
 
 def _in_one_unit(file: PointFile, units: str | None) -> PointFile:
     """For degrees, or heights in another unit than x and y. `units` overrules what the file says."""
-    measured = file.points[:: len(file.points) // _FRAME_POINTS + 1]
+    measured = thinned(file.points, _FRAME_POINTS)
     measured = measured[measured.any(1)]  # placeholders must not place the frame
     with blaming(file.path or Path("the cloud")):
         try:

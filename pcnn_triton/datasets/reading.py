@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pcnn_triton.datasets import labels, layouts
-from pcnn_triton.datasets.listing import SPLITS, Options, Source
+from pcnn_triton.datasets.listing import SPLITS, DataFile, Options
 from pcnn_triton.datasets.preparing import LEFT_OUT, Shape
 from pcnn_triton.datasets.skipped import warn_of_skipped
 from pcnn_triton.errors import InputError
@@ -32,10 +32,10 @@ class Reader:
             with blaming(path):
                 self.options = options._replace(label=labels.choose_column(self._survey(), usual_label))
 
-    def sources(self, split: str) -> list[Source]:
+    def sources(self, split: str) -> list[DataFile]:
         return self.listing.splits.get(split, [])
 
-    def files(self, source: Source) -> Iterator[tuple[PointFile, int]]:
+    def files(self, source: DataFile) -> Iterator[tuple[PointFile, int]]:
         """Each shape as it is stored, and its class."""
         with blaming(source.path):
             for file, label in self.listing.read(source, self.options):
@@ -43,7 +43,7 @@ class Reader:
                     raise FormatError(f"has label {label}, but only {len(self.listing.classes)} classes are named")
                 yield file, label
 
-    def shapes(self, source: Source) -> Iterator[Shape]:
+    def shapes(self, source: DataFile) -> Iterator[Shape]:
         with blaming(source.path):
             for file, label in self.files(source):
                 yield self._with_truth(Shape.of(file, label, self.options.units), file)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pcnn_triton.datasets import published
 from pcnn_triton.datasets.files import is_shape, read_release
-from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Source, lines, synsets, visible
+from pcnn_triton.datasets.listing import SPLIT_NAMES, DataFile, Listing, lines, synsets, visible
 from pcnn_triton.errors import InputError
 from pcnn_triton.io.failures import blaming
 
@@ -54,10 +54,10 @@ def recognise_shapenet(folder: Path) -> Listing | None:
     return Listing("ShapeNetPart", classes, splits, read_release, published.with_classes(classes))
 
 
-def _files(folder: Path, subfolders: Iterable[str]) -> dict[str, Source]:
+def _files(folder: Path, subfolders: Iterable[str]) -> dict[str, DataFile]:
     """By "subfolder/stem"."""
     return {
-        f"{subfolder}/{entry.name[:-4]}": Source(Path(entry.path), label)
+        f"{subfolder}/{entry.name[:-4]}": DataFile(Path(entry.path), label)
         for label, subfolder in enumerate(subfolders)
         if (folder / subfolder).is_dir()
         for entry in visible(folder / subfolder)
@@ -65,12 +65,11 @@ def _files(folder: Path, subfolders: Iterable[str]) -> dict[str, Source]:
     }
 
 
-def _split(folder: Path, files: dict[str, Source], lists: dict[str, list[str]]) -> dict[str, list[Source]]:
+def _split(folder: Path, files: dict[str, DataFile], lists: dict[str, list[str]]) -> dict[str, list[DataFile]]:
     """Without a list of training shapes, they are all those that no other list names."""
     listed = {name for names in lists.values() for name in names}
     if missing := len(listed - files.keys()):
-        warnings.warn(
-            f"{folder}: {missing:,} of the {len(listed):,} shapes that its lists name are missing", stacklevel=5
-        )
+        message = f"{folder}: {missing:,} of the {len(listed):,} shapes that its lists name are missing"
+        warnings.warn(message, stacklevel=5)
     lists.setdefault("train", [name for name in files if name not in listed])
     return {split: [files[name] for name in names if name in files] for split, names in lists.items()}

@@ -31,7 +31,7 @@ def warn_of_skipped(folder: Path, listing: Listing) -> None:
             reason = f"with no place in the layout, which is {listing.layout}"
         reasons.setdefault(reason, []).append(str(file.relative_to(folder)))
     counts = [
-        f"{len(names):,} {reason} ({', '.join(names[:_NAMED])}{', ...' * (len(names) > _NAMED)})"
+        f"{len(names):,} {reason} ({', '.join(names[:_NAMED])}{', ...' if len(names) > _NAMED else ''})"
         for reason, names in reasons.items()
     ]
     warnings.warn(f"{folder}: skipped {len(skipped):,} of {len(files):,} files: {'; '.join(counts)}", stacklevel=4)

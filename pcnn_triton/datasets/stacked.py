@@ -12,10 +12,11 @@ from pcnn_triton.datasets.listing import Options
 from pcnn_triton.io import PointFile
 from pcnn_triton.io.failures import FormatError
 
+Arrays = Mapping[str, Any]  # an .npz or HDF5 file
 NAMES = {"points": ("points", "data"), "labels": ("labels", "label"), "normals": ("normals", "normal")}
 
 
-def labels_of(arrays: Mapping[str, Any]) -> np.ndarray | None:
+def labels_of(arrays: Arrays) -> np.ndarray | None:
     """A class label for each shape. An array of that name may instead have a label for each point."""
     found = (np.asarray(arrays[name]) for name in NAMES["labels"] if name in arrays)
     labels = next((array.ravel() for array in found if array.shape[1:] in ((), (1,))), None)
@@ -27,9 +28,7 @@ def numbered_classes(labels: np.ndarray) -> dict[int, int]:
     return {label: index for index, label in enumerate(np.unique(labels).tolist())}
 
 
-def unstack(
-    path: Path, arrays: Mapping[str, Any], options: Options, classes: dict[int, int]
-) -> Iterator[tuple[PointFile, int]]:
+def unstack(path: Path, arrays: Arrays, options: Options, classes: dict[int, int]) -> Iterator[tuple[PointFile, int]]:
     """`classes` is empty where the labels are the classes' own numbers."""
     points = _required(arrays, "points")
     if points.ndim != 3 or points.shape[2] != 3:
@@ -51,13 +50,13 @@ def unstack(
         yield file if normals is None else file.with_normals(normals[index]), classes.get(label, label)
 
 
-def _required(arrays: Mapping[str, Any], role: str) -> np.ndarray:
+def _required(arrays: Arrays, role: str) -> np.ndarray:
     if (name := next((name for name in NAMES[role] if name in arrays), None)) is None:
         raise FormatError(f"has no {role}: expected an array named {' or '.join(NAMES[role])} among {list(arrays)}")
     return np.asarray(arrays[name])
 
 
-def _columns(arrays: Mapping[str, Any], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+def _columns(arrays: Arrays, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     """The arrays with one value for each point."""
     columns = {}
     for name in arrays:

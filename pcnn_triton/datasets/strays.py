@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from pcnn_triton._common.equal_rows import group_rows
+
 _PILE_ROWS, _PILE_SHARE = 16, 0.01  # copies of one position, from which it may be a placeholder
 _ON_SURFACE = 0.25  # of the median distance to the other points, within which one of them must lie
 _PADDING_SHARE = 0.05  # of the rows, from which copies of a real point are padding
@@ -69,8 +71,9 @@ def _detached(offsets: np.ndarray, distances: np.ndarray, total: int) -> np.ndar
     from scipy.spatial import KDTree  # slow to import
 
     # Cells stand for their points, so that the pairs stay few.
-    cells, members = np.unique(np.rint(4 * offsets) / 4, axis=0, return_inverse=True)
-    groups = linked_groups(len(cells), KDTree(cells).query_pairs(1, output_type="ndarray"))[members.ravel()]
+    cells = np.rint(4 * offsets) / 4 + 0.0  # -0 becomes 0
+    first, members = group_rows(cells)
+    groups = linked_groups(len(first), KDTree(cells[first]).query_pairs(1, output_type="ndarray"))[members]
     sizes, nearest = np.bincount(groups), np.full(groups.max() + 1, np.inf)
     np.minimum.at(nearest, groups, distances)
     is_piece = (nearest <= _ATTACHED) | (sizes >= np.maximum(_PIECE_SHARE * total * nearest, _PIECE_ROWS))

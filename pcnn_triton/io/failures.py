@@ -27,6 +27,11 @@ def blaming(path: Path, action: str = "read") -> Iterator[None]:
         raise InputError(f"{path}: cannot be {action}: {' '.join(cause.split())[:200]}") from error
 
 
+def check_count(promised: int, held: int, what: str) -> None:
+    if not 0 <= promised <= held:
+        raise FormatError(f"is truncated: its header promises {promised:,} {what}, but it holds {max(held, 0):,}")
+
+
 def doubt(cause: str) -> None:
     """Refuse a file that could be read, but maybe not as it was meant."""
     if not _is_trusting.get():

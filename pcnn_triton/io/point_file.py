@@ -1,7 +1,7 @@
 """What every format is read into."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pcnn_triton.errors import InputError
-from pcnn_triton.io.columns import COLOURS, NORMALS, Columns, colour_bytes, colour_names, normal_names, without
-from pcnn_triton.io.original import Original
+from pcnn_triton.io.appearance import COLOURS, NORMALS, colour_bytes, colour_names, normal_names, under_names
+from pcnn_triton.io.columns import Columns, Fields, without
 from pcnn_triton.io.reference_systems import UNSTATED, Units
 from pcnn_triton.io.surface import SurfaceSample, sample_surface
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Original:
+    """What else a file holds, so that its own format can write it again. Each format adds what only it understands."""
+
+    rows: int
+    suffix: str = ""  # of the format that writes it again
+    fields: Fields = dataclasses.field(default_factory=dict, repr=False)  # in file order, coordinates included
+    axes: tuple[str, ...] = ()  # the columns that became x, y and z
+    unshared: tuple[str, ...] = ()  # in words, what no other format takes over
+    recut: tuple[np.ndarray, np.ndarray] | None = dataclasses.field(default=None, repr=False)  # see `recut`
+
+    def sorted_into_fields(self, points: np.ndarray, columns: Columns) -> tuple[dict[str, list[np.ndarray]], Columns]:
+        """The columns of each field that still has all of them, and the columns that are new."""
+        columns = under_names(columns, [name for names in self.fields.values() for name in names])
+        held = columns | dict(zip(self.axes, points.T, strict=True))
+        whole = {field: names for field, names in self.fields.items() if held.keys() >= set(names)}
+        used = {name for names in whole.values() for name in names} - set(self.axes)
+        new = {name: column for name, column in columns.items() if name not in used}
+        return {field: [held[name] for name in names] for field, names in whole.items()}, new
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -136,12 +157,29 @@ class PointFile:
         return InputError(f"{self.path}: {message}" if self.path else message)
 
 
+def present(things: Mapping[str, object]) -> tuple[str, ...]:
+    """The names of the things that are there."""
+    return tuple(name for name, is_there in things.items() if is_there)
+
+
+def snapshot(faces: np.ndarray | None) -> np.ndarray | None:
+    """Faces that stay as they are if a `PointFile`'s are changed in place. It holds its own as int64."""
+    return faces.copy() if faces is not None and faces.dtype == np.int64 else faces
+
+
+def recut(fans: np.ndarray | None, faces: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
+    """Both, if a concave polygon made them differ. Runs in format 1 sample the fans."""
+    if fans is None or faces is None or fans is faces or np.array_equal(fans, faces):
+        return None
+    return fans.astype(np.int64), faces.copy()
+
+
 def with_fans(file: PointFile) -> PointFile:
     """The mesh as runs in format 1 know it, with even its concave polygons cut into fans."""
-    recut = file.original.recut if file.original else None
-    if recut is None or file.faces is None or not np.array_equal(file.faces, recut[1]):
+    both = file.original.recut if file.original else None
+    if both is None or file.faces is None or not np.array_equal(file.faces, both[1]):
         return file
-    return dataclasses.replace(file, faces=recut[0])
+    return dataclasses.replace(file, faces=both[0])
 
 
 def joined_columns(parts: Sequence[PointFile]) -> Columns:

@@ -1,14 +1,12 @@
 """The coordinate system and the units that a file states."""
 
-import contextlib
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from pcnn_triton.errors import require
-from pcnn_triton.io.columns import key
+from pcnn_triton.io.columns import key, thinned
 
 
 class Units(NamedTuple):
@@ -34,7 +32,6 @@ _METRES = {
     r"ftus|usft|us ?(survey)? ?(ft|feet|foot)": 1200 / 3937,
     r"in|inch|inches": 0.0254,
 }
-_PROJECTED, _HORIZONTAL_UNIT, _VERTICAL_SYSTEM, _VERTICAL_UNIT = 3072, 3076, 4096, 4099  # GeoTIFF's keys
 
 
 def system_of_names(names: Sequence[str]) -> tuple[str | None, Units]:
@@ -52,7 +49,8 @@ def _metres(name: str) -> float | None:
 
 def system_of_text(description: str) -> tuple[str | None, Units]:
     """From WKT or an authority's code. What PROJ does not understand states nothing."""
-    pyproj = require("pyproj")
+    import pyproj
+
     try:
         axes = pyproj.CRS(description).axis_info
     except pyproj.exceptions.CRSError:
@@ -63,35 +61,9 @@ def system_of_text(description: str) -> tuple[str | None, Units]:
     return description, Units(next(iter(horizontal), None), next(iter(vertical), None))
 
 
-def system_of_las(header: Any) -> tuple[str | None, Units]:
-    """From the WKT record or the GeoTIFF keys. Those state units apart from the system, and laspy skips them."""
-    records = [record for record in (*header.vlrs, *(header.evlrs or ())) if record.user_id == "LASF_Projection"]
-    if not records:
-        return None, UNSTATED
-    pyproj, crs, units = require("pyproj"), None, UNSTATED
-    entries = [entry for record in records for entry in getattr(record, "geo_keys", ())]
-    keys = {entry.id: entry.value_offset for entry in entries if entry.tiff_tag_location == 0}
-    with contextlib.suppress(pyproj.exceptions.CRSError):
-        system = header.parse_crs()
-        has_wkt = any(getattr(record, "string", "") for record in records)
-        # For a projection without a code, laspy returns the geographic system that it is based on.
-        if system is not None and (has_wkt or not (system.is_geographic and keys.get(_PROJECTED))):
-            crs, units = system_of_text(system.srs)
-    horizontal = _epsg_unit(keys.get(_HORIZONTAL_UNIT)) if crs is None or units.horizontal else None
-    vertical = _epsg_unit(keys.get(_VERTICAL_UNIT)) or units.vertical
-    if vertical is None and _VERTICAL_SYSTEM in keys:
-        vertical = system_of_text(f"EPSG:{keys[_VERTICAL_SYSTEM]}")[1].vertical
-    return crs, Units(horizontal or units.horizontal, vertical)
-
-
-def _epsg_unit(code: int | None) -> float | None:
-    units = require("pyproj.database").get_units_map("EPSG", "linear").values() if code else ()
-    return next((unit.conv_factor for unit in units if unit.code == str(code)), None)
-
-
 def is_refuted(crs: str | None, units: Units, points: np.ndarray) -> bool:
     """Some files claim longitude and latitude for coordinates that were projected since."""
     if crs is None or units.horizontal is not None:
         return False
-    sample = abs(points[:: len(points) // 1000 + 1, :2])
+    sample = abs(thinned(points, 1000)[:, :2])
     return bool(2 * (sample > (360, 90)).any(1).sum() > np.isfinite(sample).all(1).sum())

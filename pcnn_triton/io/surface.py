@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcnn_triton.io.columns import cast_if_exact
+from pcnn_triton.io.casting import cast_if_exact
 from pcnn_triton.io.failures import FormatError
 
 
@@ -70,7 +70,7 @@ def _ears(corners: np.ndarray, normal: np.ndarray) -> np.ndarray:
 
 def uncut(sizes: np.ndarray) -> tuple[str, ...]:
     """In words, what `triangulate` loses of polygons of these sizes."""
-    return ("polygons (cut into triangles)",) * bool((sizes != 3).any())
+    return ("polygons (cut into triangles)",) if (sizes != 3).any() else ()
 
 
 def checked_faces(faces: np.ndarray, vertex_count: int) -> np.ndarray | None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcnn_triton.datasets.listing import Options, Source
+from pcnn_triton.datasets.listing import DataFile, Options
 from pcnn_triton.datasets.preparing import Shape, normalised
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.datasets.shapes import Shapes
@@ -74,7 +74,7 @@ def history_of(folder: RunFolder, config: Config, data: Path) -> Past:
     return Past(UNKNOWN)
 
 
-def _read(reader: Reader, source: Source, config: Config, numbers: np.ndarray, columns: list[str]) -> list[Shapes]:
+def _read(reader: Reader, source: DataFile, config: Config, numbers: np.ndarray, columns: list[str]) -> list[Shapes]:
     """Adds each shape's label column to `columns`."""
     random, prepared = np.random.default_rng(zlib.crc32(os.fsencode(source.path.name))), []
     per_point, count = reader.options.per_point, 2 * config.preprocessing.points

@@ -1,0 +1,1 @@
+"""Tables of text: .xyz, .pts, .csv, .txt and their like."""

@@ -1,0 +1,1 @@
+"""Between bytes and arrays, for several formats alike."""
