@@ -2,9 +2,8 @@
 
 import pytest
 
-from bench import inputs, trainers
+from bench import inputs
 from pcnn_triton import Predictor, io
-from pcnn_triton.training import loop
 from pcnn_triton.training.run_folder import RunFolder
 from tests.support.subprocesses import run_python
 
@@ -13,6 +12,9 @@ pytestmark = pytest.mark.skipif(inputs.DEVICE.type != "cpu", reason="measured on
 
 def new_trainer(task, preset, folder):
     pytest.importorskip("accelerate")
+    from bench import trainers
+    from pcnn_triton.training import loop
+
     trainer, config = trainers.new_trainer(task, preset, folder, loop.start_accelerator(cpu=True))
     RunFolder(folder).write_results(trainer.average, [{"epoch": 1, "training_loss": 0}])
     return trainer, config

@@ -1,4 +1,4 @@
-"""The commands' arguments. Each name is a parameter of `run` in the command's module, in `pcnn_triton.commands`."""
+"""The commands' arguments. They go to `run` in `pcnn_triton.commands`, or through it to a task if they are not None."""
 
 import argparse
 import re
@@ -91,9 +91,9 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     add_columns(parser)
     add_units(parser)
     _add_sampling(parser, "thin each shape to this many")
-    add("--noise", type=number(float, 0, 1), default=0.0, metavar="SD", help="add Gaussian noise, in radii")
-    add("--uneven", type=number(float, 1, 1e6), default=1.0, metavar="RATIO", help="favour one end of each shape")
-    add("--seed", type=number(int, 0, 2**32), default=0, help="of the samples, noise and votes")
+    add("--noise", type=number(float, 0, 1), metavar="SD", help="add Gaussian noise, in radii")
+    add("--uneven", type=number(float, 1, 1e6), metavar="RATIO", help="favour one end of each shape")
+    add("--seed", type=number(int, 0, 2**32), help="of the samples, noise and votes")
     add_picture(parser, "draw the confusion matrix (default: in RUN), or examples beside their ground truth")
     add("--overwrite", action="store_true", help="replace an existing picture")
     add_json(parser)
@@ -139,4 +139,4 @@ def _add_label(parser: argparse.ArgumentParser) -> None:
 
 def _add_sampling(parser: argparse.ArgumentParser, about: str) -> None:
     parser.add_argument("--points", type=number(int, 4, _MAX_POINTS), metavar="N", help=about)
-    parser.add_argument("--votes", type=number(int, 1, 1000), default=1, metavar="N", help="average over N copies")
+    parser.add_argument("--votes", type=number(int, 1, 1000), metavar="N", help="average over N copies")

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from pcnn_triton import io
-from pcnn_triton.errors import InputError, require
-from pcnn_triton.training.config import Config
+from pcnn_triton.errors import InputError
+from pcnn_triton.training.hardware import default_device
 
 
 def note(text: str) -> None:
@@ -20,8 +20,10 @@ def note(text: str) -> None:
 @contextlib.contextmanager
 def progress(label: str, shown: bool = True) -> Iterator[Callable[[float, float], None]]:
     """Yields `update(done, total)` for a bar with the time left. Only a terminal gets the bar."""
-    bars = require("rich.progress")
-    console = require("rich.console").Console(stderr=True)
+    from rich import progress as bars  # `pcnn check` needs no extra
+    from rich.console import Console
+
+    console = Console(stderr=True)
     columns = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.TaskProgressColumn()
     columns_with_time = *columns, bars.TimeRemainingColumn(), bars.TextColumn("left")
     options: dict[str, Any] = {"transient": True, "refresh_per_second": 2, "redirect_stdout": sys.stdout.isatty()}
@@ -32,7 +34,7 @@ def progress(label: str, shown: bool = True) -> Iterator[Callable[[float, float]
 
         def update(done: float, total: float) -> None:
             if bar.tasks[0].total is None:  # work done before a resume must not count towards the speed
-                bar.reset(task, total=total, completed=done)
+                bar.reset(task, total=total, completed=int(done))
             bar.update(task, completed=done, total=total)
 
         yield update
@@ -41,7 +43,7 @@ def progress(label: str, shown: bool = True) -> Iterator[Callable[[float, float]
 def choose_device(name: str | None) -> torch.device:
     """The named device, or the GPU if there is one."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return default_device()
     try:
         return torch.zeros(1, device=name).cpu().to(name).device
     except (RuntimeError, AssertionError, ImportError) as error:  # a CPU build asserts when asked for CUDA
@@ -53,22 +55,3 @@ def read_file(path: Path, columns: Sequence[str] | None = None) -> io.PointFile:
     if missing := int((~file.finite).sum()):
         note(f"{path}: {missing:,} of {len(file.points):,} rows are not finite, and are left out of the computation")
     return file
-
-
-def note_label(label: str | None) -> None:
-    if label:
-        note(f"Taking the parts from column {label}; --label names another.")
-
-
-def note_up(config: Config, up: str | None, is_used: bool) -> None:
-    """`is_used` says that even a network that takes any rotation uses the axis."""
-    own = config.preprocessing.up
-    if up and own and up != own:
-        note(f"Taking {up} as up, where the training data had {own}.")
-    elif own and not up and (is_used or config.augmentation.turn != "any"):
-        note(f"Taking {own} as up, like the training data; --up names another axis.")
-
-
-def note_columns(config: Config, columns: Sequence[str] | None) -> None:
-    if config.source.columns and not columns:
-        note(f"The training data was read with --columns {','.join(config.source.columns)}, and these files without.")

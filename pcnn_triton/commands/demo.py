@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pcnn_triton import io
 from pcnn_triton.commands import console, eval, predict, train
-from pcnn_triton.errors import InputError, require
+from pcnn_triton.errors import InputError
 from pcnn_triton.training.synthetic.shapes import NAMES, random_shapes
 
 _POINTS = 1024
@@ -14,8 +14,6 @@ _STRETCH = 1.2
 
 
 def run(out: Path | None, epochs: int, shapes: int) -> None:
-    for library in ("accelerate", "matplotlib", "rich"):
-        require(library)
     if out is None:
         out = next(path for number in itertools.count(1) if not (path := Path(f"pcnn-demo-{number}")).exists())
     elif out.exists() and (not out.is_dir() or any(out.iterdir())):

@@ -14,8 +14,8 @@ from pcnn_triton.commands import console
 from pcnn_triton.normals.pieces import PIECE
 from pcnn_triton.normals.weights import shipped_network
 from pcnn_triton.training import pictures
+from pcnn_triton.training.augmentation import FEWEST_POINTS
 from pcnn_triton.training.file_normals import file_normals
-from pcnn_triton.training.synthetic.spoiling import FEWEST_POINTS
 
 _BYTES_TO_START = 2e8
 _BYTES_IN_NETWORK = 2500

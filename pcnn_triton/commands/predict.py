@@ -5,18 +5,15 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pcnn_triton import io
 from pcnn_triton.commands import console
-from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.errors import InputError
 from pcnn_triton.training import pictures
-from pcnn_triton.training.prediction import Prediction, Predictor
+from pcnn_triton.training.prediction import Predictor
+from pcnn_triton.training.task import Report
 
 _SHOWN_CLASSES = 3
 _DRAWN_FILES = 16
-_DRAWN_POINTS = 20_000
 
 
 def run(
@@ -24,7 +21,6 @@ def run(
     files: list[Path],
     out: Path | None = None,
     overwrite: bool = False,
-    columns: tuple[str, ...] | None = None,
     picture: Path | None = None,
     as_json: bool = False,
     device: str | None = None,
@@ -32,37 +28,36 @@ def run(
 ) -> int:
     """A file that cannot be used is reported and the others go on; the exit status is then 2."""
     predictor = Predictor(run, console.choose_device(device))
-    config = predictor.config
-    predictor.check(up=options.get("up"), category=options.get("category"))
+    task = predictor.task
+    task.check_prediction(options, Report(console.note))
     if picture:
         pictures.check_drawable(picture, overwrite)
-    targets = _targets(files, out, predictor.task.per_point, overwrite)
-    console.note_up(config, options.get("up"), predictor.task.takes_whole_clouds)
-    console.note_columns(config, columns)
+    targets = _targets(files, out, task.result_name, overwrite)
 
     results = []
     panels: list[pictures.Panel] = []
     with console.progress("Predicting") as update:
         for done, (path, target) in enumerate(zip(files, targets, strict=True)):
-            update(done, len(files))
+            report = Report(console.note, update).part(done, len(files))
+            report.progress(0, 1)
             try:
-                file = io.read(path, columns=columns)
-                prediction = predictor(file, **options)
+                file = io.read(path, columns=options.get("columns"))
+                prediction = task.predict(predictor.model, file, options, report)
                 if target:
-                    io.write(target, _with_answers(file, prediction, target), overwrite=overwrite)
+                    io.write(target, task.with_answers(file, prediction, target), overwrite=overwrite)
             except (InputError, OSError) as error:
                 console.note(f"pcnn: {error}")
                 continue
             answer = {"label": prediction.label, "probabilities": prediction.probabilities}
             results.append({"file": str(path)} | ({"output": str(target)} if target else answer))
             if not as_json:
-                print(f"{path}: {target or _likeliest(prediction, _SHOWN_CLASSES)}", flush=True)
+                print(f"{path}: {target or prediction.likeliest(_SHOWN_CLASSES)}", flush=True)
             if picture and len(panels) < _DRAWN_FILES:
-                panels.append(_panel(path, Shape.of(file, units=options.get("units")), prediction))
+                panels.append(task.panel(path.name, file, prediction, options))
     if as_json:
         print(json.dumps({"predictions": results}))
     if picture and panels:
-        pictures.draw_clouds(picture, panels, options.get("up") or config.preprocessing.up)
+        task.draw_panels(picture, panels, options)
     return 0 if len(results) == len(files) else 2
 
 
@@ -90,27 +85,3 @@ def _targets(files: list[Path], out: Path | None, column: str | None, overwrite:
             raise InputError(f"{target} would be an input or another file's result too; predict these separately")
         io.check_writable(target, file, overwrite=overwrite)
     return targets
-
-
-def _with_answers(file: io.PointFile, prediction: Prediction, target: Path) -> io.PointFile:
-    if prediction.normals is not None:
-        return file.with_normals(prediction.normals)
-    assert prediction.parts is not None
-    file = file.with_columns(predicted_part=prediction.parts.astype(np.int32))
-    # PLY is what viewers open. In any other format, colours would pass for measured ones.
-    is_painted = target.suffix.lower() == ".ply" and file.colours is None
-    return file.with_colours(pictures.part_colours(prediction.parts)) if is_painted else file
-
-
-def _likeliest(prediction: Prediction, count: int) -> str:
-    ranked = list((prediction.probabilities or {}).items())[:count]
-    return ", ".join(f"{name} {probability:.1%}" for name, probability in ranked)
-
-
-def _panel(path: Path, shape: Shape, prediction: Prediction) -> pictures.Panel:
-    sample = shape.sample(_DRAWN_POINTS)
-    if prediction.parts is not None:
-        return pictures.Panel(path.name, sample.points, pictures.part_colours(prediction.parts[sample.rows]))
-    if prediction.normals is not None:
-        return pictures.Panel(path.name, sample.points, pictures.normal_colours(prediction.normals[sample.rows]))
-    return pictures.Panel(f"{path.name}\n{_likeliest(prediction, 1)}", sample.points)

@@ -1,31 +1,17 @@
-"""Everything that defines a run, as it is stored in `config.json`."""
+"""What defines a run of any task: the options that it was started with, and its `config.json`."""
 
 import dataclasses
 import json
+import typing
 from dataclasses import dataclass
-from typing import Any
-
-from pcnn_triton.datasets import published
+from pathlib import Path
+from types import UnionType
+from typing import Any, Self
 
 FORMAT = 2
 
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """A shape is sampled at random, then centred on its bounding box and scaled to radius 1."""
-
-    points: int = 1024
-    up: str | None = None  # the training shapes' vertical axis, if it is known
-
-
-@dataclass(frozen=True)
-class Augmentation:
-    turn: str = "none"  # see `batches.TURNS`
-    stretch: float = 1.0  # each axis is scaled by up to this, or its inverse
-    noise: float = 0.0  # the largest standard deviation, in radii
-    uneven: float = 1.0  # the largest ratio of densities across a shape
-    thinned: float = 0.0  # the share of each batch that has fewer points
-    thinning: float = 1.0  # by up to this factor
+Options = dict[str, Any]
+"""A command's options by name. None is one that was not given."""
 
 
 @dataclass(frozen=True)
@@ -44,75 +30,75 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Preset:
-    network: str  # a key of the task's `networks`
+    network: type
     options: dict[str, Any]  # its keyword arguments
     schedule: Schedule
-    augmentation: Augmentation
-    points: int = 1024
-    least_steps: int = 0  # a small data set gets more epochs, to reach this
 
 
 @dataclass(frozen=True)
-class Source:
-    path: str
-    digest: str  # of the training and validation shapes, so that a run resumes on the same ones
-    training_shapes: int
-    validation_shapes: int
-    validation_share: float
-    place: str | None = None  # a digest of the absolute path, which knows the folder again from anywhere
-    published: str | None = None  # the published set that it is
-    label: str | None = None  # the column of the parts
-    columns: tuple[str, ...] | None = None  # what the reader was told of a table's columns
-    units: str | None = None
+class Choices:
+    """The options of `pcnn train` that every task has. None is the preset's or the data's own value."""
+
+    preset: str
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    seed: int = 0
+    start_from: Path | None = None
+
+    def settings(self, task: str, preset: Preset) -> dict[str, Any]:
+        """The fields of `Config` that do not depend on the data."""
+        return {
+            "task": task,
+            "preset": self.preset,
+            "network": preset.network.__name__,
+            "options": preset.options,
+            "schedule": self.applied_to(preset.schedule),
+            "seed": self.seed,
+            "start_from": self.start_from and str(self.start_from),
+        }
+
+    def applied_to(self, defaults: Any) -> Any:
+        """A copy of a dataclass, with the choices that are named like its fields."""
+        return dataclasses.replace(defaults, **{k: v for k, v in given(vars(self)).items() if k in vars(defaults)})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Config:
+    """A task's subclass adds its own settings: numbers, strings, tuples and dataclasses of those."""
+
+    format: int = FORMAT
     task: str
     preset: str
     network: str
     options: dict[str, Any]
-    classes: tuple[str, ...]
-    parts: tuple[tuple[int, ...], ...]  # for segmentation, each class's part ids
-    preprocessing: Preprocessing
-    augmentation: Augmentation
     schedule: Schedule
-    source: Source
     seed: int
     start_from: str | None = None  # the run whose weights this one began with
-    open_classes: tuple[str, ...] = ()  # for the pyramid, surfaces whose normals may face either side
-    scanned_classes: tuple[str, ...] = ()  # and shapes whose pattern of rays is kept
-    format: int = FORMAT
 
     def to_json(self) -> str:
-        return json.dumps({"format": self.format} | dataclasses.asdict(self), indent=2, ensure_ascii=False) + "\n"
+        return json.dumps(dataclasses.asdict(self), indent=2, ensure_ascii=False) + "\n"
 
-    @staticmethod
-    def from_json(text: str) -> "Config":
-        """Raises ValueError, KeyError or TypeError if this is not a run's config."""
-        fields = json.loads(text)
-        if (found := fields["format"]) not in range(1, FORMAT + 1):
-            raise ValueError(f"it has format {found!r} and this version reads up to {FORMAT}; upgrade pcnn-triton")
-        fields = _from_format_1(fields) if found == 1 else fields
-        columns = fields["source"].get("columns")
-        nested = {
-            **{name: tuple(map(str, fields[name])) for name in ("classes", "open_classes", "scanned_classes")},
-            "parts": tuple(tuple(map(int, ids)) for ids in fields["parts"]),
-            "preprocessing": Preprocessing(**fields["preprocessing"]),
-            "augmentation": Augmentation(**fields["augmentation"]),
-            "schedule": Schedule(**fields["schedule"]),
-            "source": Source(**fields["source"] | {"columns": tuple(columns) if columns else None}),
-        }
-        return Config(**fields | nested)
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        return _typed(cls, fields)
+
+    def choices(self) -> Options:
+        """The options that would plan this run again."""
+        return vars(self.schedule) | vars(self) | {"start_from": self.start_from and Path(self.start_from)}
 
 
-def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """Spells out what format 1 took from the classes' names."""
-    classes, is_pyramid = fields["classes"], fields["network"] == "PyramidNetwork"
-    is_release = Preprocessing(**fields["preprocessing"]).up == published.UP
-    return {
-        "open_classes": [name for name in ("landscape", "scanned landscape") if is_pyramid and name in classes],
-        "scanned_classes": [name for name in ("scanned object", "scanned landscape") if is_pyramid and name in classes],
-        **fields,
-        "source": {"published": published.with_classes(map(str, classes)) if is_release else None, **fields["source"]},
-    }
+def given(options: Options) -> Options:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    """A value from JSON as the type of its field."""
+    if isinstance(kind, UnionType):
+        return None if value is None else _typed(typing.get_args(kind)[0], value)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        return kind(**{name: _typed(hints.get(name), each) for name, each in dict(value).items()})
+    if typing.get_origin(kind) is tuple:
+        return tuple(_typed(typing.get_args(kind)[0], each) for each in value)
+    return kind(value) if kind in (str, int) else value

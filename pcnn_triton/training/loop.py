@@ -6,69 +6,55 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object
 from torch import Tensor
 
-from pcnn_triton.datasets.shapes import Shapes
-from pcnn_triton.errors import InputError, require
+from pcnn_triton.errors import InputError
 from pcnn_triton.models.inputs import Inputs
-from pcnn_triton.training import batches, evaluation
+from pcnn_triton.training.hardware import default_device
 from pcnn_triton.training.optimiser import Optimiser
-from pcnn_triton.training.precision import is_bfloat16_faster
-from pcnn_triton.training.questions import Question
 from pcnn_triton.training.run_folder import Checkpoint, RunFolder
-from pcnn_triton.training.tasks.task import Task
+from pcnn_triton.training.task import Report, TrainingSet
+from pcnn_triton.training.tasks import read_task
 
 _SAVE_SECONDS = 60
 _REPORT_SECONDS = 5  # between saves of the weights, metrics and curves, which would slow very short epochs
-_ORDER, _SAMPLE = range(2)  # separate streams of random numbers
+_NOTED_EPOCHS = 100
+_BATCH_STREAM = 1  # of random numbers
 
 
-def start_accelerator(cpu: bool = False) -> Any:
+def start_accelerator(cpu: bool = False) -> Accelerator:
     """Joins the other processes, if a launcher started several."""
-    return require("accelerate").Accelerator(cpu=cpu or not torch.cuda.is_available(), mixed_precision="no")
-
-
-def steps_per_epoch(shapes: int, batch_size: int) -> int:
-    """Batches are always full. The shapes left over differ from epoch to epoch."""
-    return max(shapes // batch_size, 1)
+    return Accelerator(cpu=cpu or default_device().type == "cpu", mixed_precision="no")
 
 
 class Trainer:
     """Continues from the folder's checkpoint, if it has one. A batch is divided among the processes."""
 
-    def __init__(
-        self,
-        task: Task,
-        training: Shapes,
-        validation: Shapes | None,
-        folder: RunFolder,
-        accelerator: Any,
-        bfloat16: bool | None = None,
-    ) -> None:
-        self._task, self._config, self._folder = task, task.config, folder
-        self._training, self._accelerator = training, accelerator
-        self._validation = None if validation is None else self._my_questions(validation)
-        self.bfloat16 = is_bfloat16_faster(accelerator.device) if bfloat16 is None else bfloat16
-        schedule = self._config.schedule
-        self.epoch_steps = steps_per_epoch(len(training), schedule.batch_size)
-        self.steps = schedule.epochs * self.epoch_steps
+    def __init__(self, data: TrainingSet, accelerator: Accelerator, bfloat16: bool) -> None:
+        task, folder, schedule = data.task, data.task.folder, data.task.config.schedule
+        self._data, self._task, self._config, self._folder = data, task, task.config, folder
+        self._accelerator, self._bfloat16 = accelerator, bfloat16
+        self._share = slice(accelerator.process_index, None, accelerator.num_processes)
+        self.steps = schedule.epochs * data.epoch_steps
         self.step, self.seconds = 0, 0.0
         self.rows: list[dict[str, float]] = []
         self._loss_sum = torch.zeros((), device=accelerator.device)
 
         torch.manual_seed(self._config.seed)
         checkpoint, start = folder.read_checkpoint(), self._config.start_from
-        model = RunFolder(start).start_model(task) if start and not checkpoint else task.build()
+        model = task.build_from(read_task(RunFolder(start))) if start and not checkpoint else task.build()
         self._model = model.to(accelerator.device)
         self.average = copy.deepcopy(self._model).eval().requires_grad_(False)
         for inputs in self._model.modules():
             if isinstance(inputs, Inputs):
-                inputs.check = False  # shapes were checked when they were loaded, and a check waits for the GPU
+                inputs.check = False  # the data was checked when it was loaded, and a check waits for the GPU
         self._optimiser = Optimiser(self._model, schedule, self.steps)
         self._stateful: dict[str, Any] = {"model": self._model, "average": self.average, "optimiser": self._optimiser}
         if checkpoint:
@@ -77,9 +63,9 @@ class Trainer:
         self._norms = [(norm, norm.momentum) for norm in norms if norm.momentum is not None]
         self._replica = accelerator.prepare(self._model)
         self._averaged, self._current = (list(model.state_dict().values()) for model in (self.average, self._model))
-        self._saved_at = self._reported_at = -math.inf
+        self._saved_at = -math.inf
 
-    def run(self, on_step: Callable[[], None], on_epoch: Callable[[dict[str, float]], None]) -> None:
+    def run(self, report: Report) -> None:
         """Ctrl-C or a termination signal finishes the step, saves, and raises KeyboardInterrupt."""
         self._saved_at = time.monotonic()
         began = self._saved_at - self.seconds
@@ -87,32 +73,25 @@ class Trainer:
             while self.step < self.steps and not self._is_any_stopping(stop):
                 self.train_step()
                 self.step += 1
-                on_step()
-                is_epoch_over = self.step % self.epoch_steps == 0
+                report.progress(self.step, self.steps)
+                is_epoch_over = self.step % self._data.epoch_steps == 0
                 scores = self._epoch_scores() if is_epoch_over else {}
                 now = time.monotonic()
                 self.seconds = now - began
                 if is_epoch_over:
                     self.rows.append({"epoch": len(self.rows) + 1, "seconds": round(self.seconds, 1)} | scores)
-                    on_epoch(self.rows[-1])
-                is_due = (
-                    is_epoch_over and now - self._reported_at > _REPORT_SECONDS
-                ) or now - self._saved_at > _SAVE_SECONDS
-                if is_due and self.step < self.steps:
+                    self._note_epoch(report)
+                wait = _SAVE_SECONDS if not is_epoch_over else _REPORT_SECONDS if len(self.rows) > 1 else 0
+                if now - self._saved_at >= wait and self.step < self.steps:
                     self._save()
             self._save()
         if self.step < self.steps:
             raise KeyboardInterrupt
 
-    def next_batch(self) -> batches.Batch:
-        config, rank = self._config, self._accelerator.process_index
-        epoch, place = divmod(self.step, self.epoch_steps)
-        size = config.schedule.batch_size
-        order = np.random.default_rng([config.seed, _ORDER, epoch]).permutation(len(self._training))
-        chosen = order.take(place * size + np.arange(rank, size, self._accelerator.num_processes), mode="wrap")
-        random = np.random.default_rng([config.seed, _SAMPLE, self.step, rank])
+    def next_batch(self) -> Any:
+        random = np.random.default_rng([self._config.seed, _BATCH_STREAM, self.step, self._share.start])
         torch.manual_seed(random.integers(2**62))
-        return self._task.draw(self._training, chosen, random)
+        return self._data.batch(self.step, self._share, random)
 
     def _is_any_stopping(self, stop: threading.Event) -> bool:
         """A signal reaches the processes at different moments, and they must all stop at the same step."""
@@ -121,7 +100,7 @@ class Trainer:
         return bool(self._accelerator.reduce(self._loss_sum.new_tensor(stop.is_set()), "sum"))
 
     def _autocast(self) -> torch.autocast:
-        return torch.autocast(self._accelerator.device.type, torch.bfloat16, enabled=self.bfloat16)
+        return torch.autocast(self._accelerator.device.type, torch.bfloat16, enabled=self._bfloat16)
 
     def train_step(self) -> None:
         batch = self.next_batch().to(self._accelerator.device)
@@ -137,24 +116,24 @@ class Trainer:
         horizon = min(self._config.schedule.averaging * self.steps, self.step / 4)
         _move_average(self._averaged, self._current, 1 / max(horizon, 1))
 
-    def _my_questions(self, validation: Shapes) -> list[list[Question]]:
-        """This process's share of the held-out shapes, each thinned to one sample."""
-        trial = evaluation.Trial(self._config.preprocessing.points)
-        mine = range(self._accelerator.process_index, len(validation), self._accelerator.num_processes)
-        return list(evaluation.groups(self._task.ask(trial.draw(validation, index)) for index in mine))
-
     def _epoch_scores(self) -> dict[str, float]:
-        loss = float(self._accelerator.reduce(self._loss_sum, "mean")) / self.epoch_steps
+        loss = float(self._accelerator.reduce(self._loss_sum, "mean")) / self._data.epoch_steps
         self._require_finite(loss)
         self._loss_sum.zero_()
         scores = {"learning_rate": self._optimiser.rate(self.step - 1), "training_loss": loss}
-        if self._validation is None:
-            return scores
         with self._autocast():
-            results = [evaluation.evaluate(self._task, self.average, group) for group in self._validation]
-        records = require("accelerate.utils").gather_object([record for group in results for _, record in group])
-        found = evaluation.summarise(self._task, records, self._config.source.published)
-        return scores | {f"validation_{name}": found[name] for name in ("loss", *self._task.curves)}
+            records = gather_object(self._data.validate(self.average, self._share))
+        curves = self._data.curves(records) if records else {}
+        return scores | {f"validation_{name}": value for name, value in curves.items()}
+
+    def _note_epoch(self, report: Report) -> None:
+        row, epochs = self.rows[-1], self._config.schedule.epochs
+        if (epochs - row["epoch"]) % math.ceil(epochs / _NOTED_EPOCHS) == 0:
+            scores = [f"{name.removeprefix('validation_')} {row[name]:.4f}" for name in row if "validation_" in name]
+            held_out = f"; validation {', '.join(scores).replace('_', ' ')}" if scores else ""
+            report.note(
+                f"epoch {row['epoch']}/{epochs}, {self.seconds:.0f} s: loss {row['training_loss']:.4f}{held_out}"
+            )
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
@@ -168,7 +147,7 @@ class Trainer:
             self._folder.write_checkpoint(Checkpoint(states, progress))
             if self.rows:
                 self._folder.write_results(self.average, self.rows)
-        self._saved_at = self._reported_at = time.monotonic()
+        self._saved_at = time.monotonic()
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         try:

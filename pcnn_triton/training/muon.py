@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor
 
-from pcnn_triton.training.precision import is_bfloat16_faster
+from pcnn_triton.training.hardware import is_bfloat16_faster
 
 _MOMENTUM = 0.9
 _ITERATIONS = 5

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pcnn_triton import io
-from pcnn_triton.errors import InputError, require
+from pcnn_triton.errors import InputError
 from pcnn_triton.io.failures import blaming
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
@@ -28,7 +28,7 @@ class Panel(NamedTuple):
 def part_colours(parts: np.ndarray) -> np.ndarray:
     """Ten hues, darker for each further ten ids. Negative ids are black."""
     hues = np.frombuffer(bytes.fromhex(_PALETTE), np.uint8).reshape(-1, 3)
-    return (hues[parts % 10] * ((1 - 0.12 * (parts // 10 % 5)) * (parts >= 0))[:, None]).astype(np.uint8)
+    return (hues[parts % 10] * np.where(parts < 0, 0, 1 - 0.12 * (parts // 10 % 5))[:, None]).astype(np.uint8)
 
 
 def normal_colours(normals: np.ndarray) -> np.ndarray:
@@ -45,7 +45,7 @@ def check_drawable(path: Path, overwrite: bool = False) -> None:
         raise InputError(f"cannot draw {path}: it is a folder")
     if os.path.lexists(path) and not overwrite:
         raise InputError(f"{path} exists: add --overwrite to replace it, or choose another --picture")
-    require("matplotlib")
+    import matplotlib  # noqa: F401
 
 
 def draw_clouds(
@@ -96,9 +96,11 @@ def draw_confusion(path: Path, confusion: np.ndarray, classes: Sequence[str]) ->
 
 
 @contextlib.contextmanager
-def _figure(path: Path, width: float, height: float, layout: str | None = "constrained") -> Iterator[Any]:
-    with require("matplotlib").rc_context({"text.parse_math": False, "text.usetex": False}):
-        figure = require("matplotlib.figure").Figure((width, height), layout=layout)
+def _figure(path: Path, width: float, height: float, layout: Any = "constrained") -> Iterator[Any]:
+    import matplotlib.figure
+
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
+        figure = matplotlib.figure.Figure((width, height), layout=layout)
         yield figure
         with blaming(path, "written"), io.atomic(path) as temporary:
             figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=100)

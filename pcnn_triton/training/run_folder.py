@@ -5,11 +5,13 @@ import csv
 import json
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from pcnn_triton import io
@@ -18,9 +20,6 @@ from pcnn_triton.io.failures import blaming
 from pcnn_triton.io.replacing import leftovers
 from pcnn_triton.training import pictures
 from pcnn_triton.training.config import Config
-from pcnn_triton.training.splitting import History
-from pcnn_triton.training.tasks import TASKS
-from pcnn_triton.training.tasks.task import Task
 
 _LEAST_MATRIX = 64  # elements, from which all zeros cannot be chance
 
@@ -39,9 +38,8 @@ class RunFolder:
         self.history = self.path / "shapes.safetensors"
         self.metrics = self.path / "metrics.csv"
         self.curves = self.path / "curves.png"
-        self.confusion = self.path / "confusion.png"
         # The config is last, so that a deletion which is cut short never leaves weights without it.
-        results = self.metrics, self.curves, self.confusion
+        results = self.metrics, self.curves, self.path / "confusion.png"
         self._files = self.weights, self.checkpoint, *results, self.history, self.config
 
     def existing(self) -> list[Path]:
@@ -57,56 +55,21 @@ class RunFolder:
         with _replacing(self.config) as temporary:
             temporary.write_text(config.to_json(), encoding="utf-8")
 
-    def write_history(self, history: History) -> None:
-        tensors = {"trained": torch.from_numpy(history.trained), "held_out": torch.from_numpy(history.held_out)}
-        _write(self.history, tensors, {"is_complete": history.is_complete})
-
-    def read_history(self) -> History | None:
-        if not self.history.exists():
-            return None
-        tensors, notes = _read(self.history)
-        try:
-            return History(tensors["trained"].numpy(), tensors["held_out"].numpy(), notes["is_complete"])
-        except KeyError as error:
-            raise InputError(f"{self.history} is damaged: it has no entry {error}") from error
-
-    def read_task(self) -> Task:
-        if not self.config.is_file():
-            raise InputError(f"{self.path} is not a run folder: it has no {self.config.name}")
-        try:
-            config = Config.from_json(self.config.read_text(encoding="utf-8"))
-            if config.task not in TASKS or config.network not in TASKS[config.task].networks:
-                raise ValueError(f"this version has no {config.task} network {config.network!r}")
-            return TASKS[config.task](config)
-        except (ValueError, KeyError, TypeError) as error:
-            cause = f"it has no entry {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"cannot use {self.config}: {cause}") from error
-
-    def read_model(self, task: Task) -> tuple[nn.Module, int]:
-        """The model in eval mode, and how many epochs it has had."""
+    def read_model(self, build: Callable[[], nn.Module]) -> tuple[nn.Module, dict[str, Any]]:
+        """The model in eval mode, and how far its training had come."""
         if not self.weights.is_file():
             raise InputError(f"{self.path} has no {self.weights.name} yet: finish an epoch with pcnn train --resume")
-        tensors, progress = _read(self.weights)
+        tensors, progress = read_tensors(self.weights)
         try:
             with torch.random.fork_rng(devices=[]), torch.device("cpu"):  # the initial weights are thrown away
-                model = task.build()
+                model = build()
             model.load_state_dict(tensors)
         except (RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{self.weights} does not fit {self.config.name}: {str(error)[:200]}") from error
-        return model.eval(), progress.get("epoch", task.config.schedule.epochs)
-
-    def start_model(self, task: Task) -> nn.Module:
-        """This run's model, for a new run of `task` to begin with."""
-        own = self.read_task()
-        for name in ("network", "options", "parts"):
-            if getattr(own.config, name) != getattr(task.config, name):
-                raise InputError(
-                    f"cannot start from {self.path} (preset {own.config.preset}): its {name} and the new run's differ"
-                )
-        return self.read_model(own)[0].train()
+        return model.eval(), progress
 
     def write_results(self, model: nn.Module, rows: list[dict[str, float]]) -> None:
-        _write(self.weights, model.state_dict(), {"epoch": len(rows)})
+        write_tensors(self.weights, model.state_dict(), {"epoch": len(rows)})
         with _replacing(self.metrics) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
             writer.writeheader()
@@ -116,12 +79,12 @@ class RunFolder:
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         states = checkpoint.states.items()
         tensors = {f"{owner}/{name}": value for owner, state in states for name, value in state.items()}
-        _write(self.checkpoint, tensors, checkpoint.progress)
+        write_tensors(self.checkpoint, tensors, checkpoint.progress)
 
     def read_checkpoint(self) -> Checkpoint | None:
         if not self.checkpoint.exists():
             return None
-        tensors, progress = _read(self.checkpoint)
+        tensors, progress = read_tensors(self.checkpoint)
         states: dict[str, dict[str, Tensor]] = {}
         for key, value in tensors.items():
             owner, _, name = key.partition("/")
@@ -135,18 +98,14 @@ def _replacing(path: Path) -> Iterator[Path]:
         yield temporary
 
 
-def _write(path: Path, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
-    from safetensors.torch import save
-
+def write_tensors(path: Path, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
     on_host = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     contents = save(on_host, {"progress": json.dumps(progress), "checksum": _checksum(on_host)})
     with _replacing(path) as temporary:
         temporary.write_bytes(contents)
 
 
-def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    from safetensors import SafetensorError, safe_open
-
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
             # Copies, so that the file can be replaced while they are in use.

@@ -3,15 +3,20 @@
 import contextlib
 import dataclasses
 import json
+from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
 import pytest
+import torch
 
 import pcnn_triton_cli
 from pcnn_triton import io
+from pcnn_triton.datasets import Dataset, Shapes
+from pcnn_triton.training.run_folder import RunFolder
+from pcnn_triton.training.shapes import planning
 from pcnn_triton.training.synthetic.shapes import NAMES, random_shapes
-from pcnn_triton.training.tasks import TASKS
+from pcnn_triton.training.tasks import find_task
 
 POINTS = 64
 CLASSES = ("cone", "=torus $x^$")  # users' names must stay text
@@ -50,17 +55,47 @@ def write_balls(folder):
     return folder
 
 
+def spheres(sizes):
+    """Shapes in memory. Each point's part is its row, and its normal is itself."""
+    points = torch.nn.functional.normalize(torch.randn(sum(sizes), 3)).numpy()
+    return Shapes(points, np.cumsum([0, *sizes]), np.arange(len(sizes)) % 2, np.arange(len(points)), points)
+
+
+def planned(task, shapes, known_up=None, classes=("a", "b"), preset=None, folder=None, **choices):
+    """A new run's task."""
+    kind, preset = find_task(task, preset)
+    data = Dataset("test", classes, shapes, up=known_up)
+    return kind(planning.plan(kind, data, Path("data"), kind.choices_type(preset, **choices)), folder)
+
+
+def trained_on_balls(folder, task, epochs, *preset):
+    data = write_balls(folder / "data")
+    options = "--epochs", epochs, "--batch-size", 4, "--up", "z", "--points", 64, *preset
+    assert pcnn("train", task, data, "--out", folder / "run", *options) == 0
+    return folder / "run", data
+
+
+def results(run):
+    checkpoint = RunFolder(run).read_checkpoint()
+    return checkpoint.states, [row | {"seconds": 0} for row in checkpoint.progress["rows"]]
+
+
+def second_half_zeroed(contents):
+    return contents[: len(contents) // 2].ljust(len(contents), b"\0")
+
+
 def pcnn(*arguments):
     return pcnn_triton_cli.main(list(map(str, arguments)))
 
 
 @contextlib.contextmanager
 def tiny_presets():
-    """The networks that the tests train, with one narrow level, so that they train in a moment."""
+    """The networks that the tests train, with one narrow level, and no curves, which take longer than the training."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pcnn_triton.training.precision.CPU_HAS_BFLOAT16", False)  # the same precision on every host
+        patch.setattr("pcnn_triton.training.hardware.CPU_HAS_BFLOAT16", False)  # the same precision on every host
+        patch.setattr("pcnn_triton.training.pictures.draw_curves", lambda *_: None)
         for (name, preset), options in _TINY.items():
-            task = TASKS[name]
+            task, _ = find_task(name, preset)
             schedule = dataclasses.replace(task.presets[preset].schedule, learning_rate=0.02)
             tiny = dataclasses.replace(task.presets[preset], options=options, schedule=schedule)
             patch.setattr(task, "presets", MappingProxyType({**task.presets, preset: tiny}))
@@ -69,10 +104,8 @@ def tiny_presets():
 
 @pytest.fixture(scope="module")
 def quick_training():
-    """Tiny networks, and no curves, which take longer to draw than those do to train."""
     pytest.importorskip("accelerate")
-    with tiny_presets(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pcnn_triton.training.pictures.draw_curves", lambda *_: None)
+    with tiny_presets():
         yield
 
 
@@ -105,3 +138,8 @@ class Console:
         errors = [line for line in self.messages.splitlines() if not line.startswith(("Taking", "pcnn: warning"))]
         assert status == 2 and len(errors) == 1 and errors[0].startswith("pcnn: "), self.messages
         return errors[0]
+
+
+@pytest.fixture
+def console(capsys):
+    return Console(capsys)

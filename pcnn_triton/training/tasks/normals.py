@@ -1,7 +1,9 @@
 """One outward normal for each point."""
 
 import dataclasses
+from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,28 +11,33 @@ from torch import Tensor, nn
 
 from pcnn_triton import models
 from pcnn_triton._common.axes import axis_vector
+from pcnn_triton.datasets import Shapes
 from pcnn_triton.datasets.preparing import Shape
-from pcnn_triton.datasets.shapes import Shapes
+from pcnn_triton.errors import InputError
+from pcnn_triton.io import PointFile
 from pcnn_triton.normals.network import PyramidNetwork
 from pcnn_triton.normals.pyramid import CELL, build_pyramid
-from pcnn_triton.training import batches
-from pcnn_triton.training.batches import Batch, map_rows
-from pcnn_triton.training.config import Augmentation, Preset, Schedule
+from pcnn_triton.training import pictures
+from pcnn_triton.training.augmentation import FEWEST_POINTS, Augmentation, random_maps, spoil
+from pcnn_triton.training.config import Schedule
 from pcnn_triton.training.normals_loss import point_losses
-from pcnn_triton.training.questions import Question
-from pcnn_triton.training.synthetic.spoiling import FEWEST_POINTS, spoil
-from pcnn_triton.training.tasks.task import Record, Scores, Task, by_name
+from pcnn_triton.training.shapes import batches
+from pcnn_triton.training.shapes.batches import Batch, map_rows
+from pcnn_triton.training.shapes.config import ShapeChoices, ShapeConfig, ShapePreset
+from pcnn_triton.training.shapes.questions import Question, Record
+from pcnn_triton.training.shapes.task import ShapeTask
+from pcnn_triton.training.task import Prediction, Scores
 
-_PYRAMID = Preset(
-    "PyramidNetwork",
+_PYRAMID = ShapePreset(
+    PyramidNetwork,
     {},
     Schedule(3, batch_size=4, learning_rate=6e-3, optimiser="muon", weight_decay=0.03, largest_gradient=1.0),
     Augmentation("any", stretch=1.35, noise=0.02, thinning=24),
     points=14336,
     least_steps=1500,
 )
-_PAPER = Preset(
-    "NormalEstimator",
+_PAPER = ShapePreset(
+    models.NormalEstimator,
     {"tolerance": 1e-3},
     Schedule(10, batch_size=8),
     Augmentation("any", stretch=1.25, noise=0.015, uneven=4, thinned=0.25, thinning=2),
@@ -40,24 +47,90 @@ _CELL_OCTAVES = (-0.5, 0.25)  # how far the cell size varies in training
 _SURFACE_POINTS = 16384
 
 
-class Normals(Task):
-    name = "normals"
-    per_point = "normals"
-    clouds = 32
-    curves = ("oriented_error", "angle_error")
-    networks = by_name(PyramidNetwork, models.NormalEstimator)
-    presets = MappingProxyType({"pyramid": _PYRAMID, "paper": _PAPER})
+class Normals(ShapeTask):
+    """Outputs are each point's normal and then its loss, which may need more of the network's results than that."""
 
-    @property
-    def takes_whole_clouds(self) -> bool:
-        return self.config.network == _PYRAMID.network
+    name = per_point = result_name = "normals"
+    curves = ("oriented_error", "angle_error")
+    caption = "predicted, 1 - cos {oriented_error:.3f}"
+    answers_by_class = False
+
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
+        # A large cloud says more than a small one, but not in proportion.
+        weights = outputs.new_tensor(batch.sizes).rsqrt()[batch.owners]
+        return (outputs[:, 3] * weights).sum() / weights.sum()
+
+    def ballots(self, outputs: Tensor, batch: Batch, maps: Tensor | None) -> Tensor:
+        normals = outputs[:, :3]
+        return nn.functional.normalize(normals if maps is None else map_rows(normals, batch.sizes, maps.mT), dim=1)
+
+    def tally(self, ballots: np.ndarray, question: Question) -> np.ndarray:
+        normals = ballots / np.linalg.norm(ballots, axis=1, keepdims=True).clip(1e-12)
+        return question.to_rows(normals @ question.turn.T, np.nan)
+
+    def with_truth(self, shape: Shape) -> Shape:
+        """A mesh is scored at its vertices, where `predict` answers, against the normals that its faces give them."""
+        from pcnn_triton.normals.meshes import vertex_normals  # scipy is slow to import
+
+        if shape.file.faces is None:
+            return shape
+        return dataclasses.replace(shape, normals=np.nan_to_num(vertex_normals(shape.file.points, shape.file.faces)))
+
+    def record(self, answer: np.ndarray, shape: Shape) -> Record:
+        assert shape.normals is not None
+        known = shape.kept[shape.normals[shape.kept].any(1)]
+        return {"errors": errors(np.vecdot(answer[known], shape.normals[known])) if len(known) else None}
+
+    def scores(self, records: list[Record], published: str | None) -> Scores:
+        """The `errors`, averaged over shapes."""
+        oriented, angle = np.mean([record["errors"] for record in records if record["errors"]] or [(1, 90)], 0)
+        return {"oriented_error": float(oriented), "angle_error": float(angle)}
+
+    def text(self, scores: Scores, published: str | None) -> str:
+        return f"1 - cos           {scores['oriented_error']:.4f}\nunoriented angle  {scores['angle_error']:.2f}°"
+
+    def colours(self, values: Any, rows: Any) -> np.ndarray:
+        return pictures.normal_colours(values.normals[rows])
+
+    def with_answers(self, file: PointFile, prediction: Prediction, target: Path) -> PointFile:
+        assert prediction.normals is not None
+        return file.with_normals(prediction.normals)
+
+
+class PaperNormals(Normals):
+    presets = MappingProxyType({"paper": _PAPER})
+
+    def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
+        normals = batch.through(model).float().flatten(0, -2)
+        return torch.cat([normals, 1 - (normals * _truth(batch)).sum(1, keepdim=True)], 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class _PyramidChoices(ShapeChoices):
+    open_classes: tuple[str, ...] = ()
+    scanned_classes: tuple[str, ...] = ()
+
+
+class PyramidNormals(Normals):
+    """It answers from whole clouds, and not by votes on samples."""
+
+    presets = MappingProxyType({"pyramid": _PYRAMID})
+    choices_type = _PyramidChoices
+    clouds = 1
+    orients_by_up = True
+
+    @classmethod
+    def completed(cls, config: ShapeConfig, training: Shapes, choices: Any, start: ShapeConfig | None) -> ShapeConfig:
+        for kind, names in (("open", choices.open_classes), ("scanned", choices.scanned_classes)):
+            if unknown := [name for name in names if name not in config.classes]:
+                found = f"{config.source.path} has only {', '.join(config.classes)}"
+                raise InputError(f"--{kind}-classes names {unknown[0]}, but {found}")
+        return dataclasses.replace(config, open_classes=choices.open_classes, scanned_classes=choices.scanned_classes)
 
     def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
-        if not self.takes_whole_clouds:
-            return super().draw(shapes, chosen, random)
         how, (most, up) = self.config.augmentation, (self.config.preprocessing.points, self.config.preprocessing.up)
         whole = batches.draw(shapes, chosen, len(shapes.points), random)
-        whole = batches.transformed(whole, batches.random_maps(len(chosen), how, up, random))
+        whole = batches.transformed(whole, random_maps(len(chosen), how, up, random))
         assert whole.normals is not None
         # One count from each part of the range; a scan keeps the pattern of its rays.
         counts = most / how.thinning ** ((np.arange(len(chosen)) + random.random(len(chosen))) / len(chosen))
@@ -75,11 +148,7 @@ class Normals(Task):
         return np.isin(batch.labels.cpu(), [label for label, name in enumerate(self.config.classes) if name in kinds])
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
-        """Each point's normal, then its loss, which needs more of the network's results than that."""
-        truth = torch.zeros_like(batch.points) if batch.normals is None else batch.normals
-        if not self.takes_whole_clouds:
-            normals = batch.through(model).float().flatten(0, -2)
-            return torch.cat([normals, 1 - (normals * truth).sum(1, keepdim=True)], 1)
+        truth = _truth(batch)
         cell = CELL * 2 ** float(torch.empty(()).uniform_(*_CELL_OCTAVES)) if model.training else CELL
         clouds = [part.numpy() for part in batch.points.cpu().double().split(list(batch.sizes))]
         has_outside = torch.from_numpy(np.repeat(~self._is_of(batch, self.config.open_classes), batch.sizes)).to(truth)
@@ -89,20 +158,7 @@ class Normals(Task):
             losses = point_losses(estimates, view.patches.neighbours, truth.T.contiguous(), has_outside)
         return torch.cat([estimates[-1].oriented, losses[None]]).T
 
-    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        # A large cloud says more than a small one, but not in proportion.
-        weights = outputs.new_tensor(batch.sizes).rsqrt()[batch.owners]
-        return (outputs[:, 3] * weights).sum() / weights.sum()
-
-    def ballots(self, outputs: Tensor, batch: Batch, maps: Tensor | None) -> Tensor:
-        normals = outputs[:, :3]
-        return nn.functional.normalize(normals if maps is None else map_rows(normals, batch.sizes, maps.mT), dim=1)
-
-    def answer(self, ballots: np.ndarray, question: Question) -> np.ndarray:
-        normals = ballots / np.linalg.norm(ballots, axis=1, keepdims=True).clip(1e-12)
-        return question.to_rows(normals @ question.turn.T, np.nan)
-
-    def answer_whole(self, model: nn.Module, question: Question) -> np.ndarray:
+    def answer(self, model: nn.Module, question: Question, votes: int = 1) -> np.ndarray:
         """As `pcnn normals` does for a cloud, with the signs settled. A mesh's faces would leave the run no say."""
         from pcnn_triton.training.file_normals import file_normals  # scipy is slow to import
 
@@ -116,15 +172,20 @@ class Normals(Task):
         cloud, up = dataclasses.replace(file, points=points), axis_vector(question.up) if question.up else None
         return file_normals(cloud, model, up=up)[: len(question.shape.file.points)]
 
-    def record(self, answer: np.ndarray, shape: Shape) -> Record:
-        assert shape.normals is not None
-        known = shape.kept[shape.normals[shape.kept].any(1)]
-        return {"errors": errors(np.vecdot(answer[known], shape.normals[known])) if len(known) else None}
+    def answers(
+        self, model: nn.Module, questions: list[Question], votes: int, seed: int
+    ) -> tuple[list[np.ndarray], float]:
+        answers, loss = super().answers(model, questions, 1, seed)
+        for answer, question in zip(answers, questions, strict=True):
+            try:
+                answer[:] = self.answer(model, question)
+            except InputError:  # a shape that is refused, such as a line, counts as wrong
+                answer[:] = 0
+        return answers, loss
 
-    def scores(self, records: list[Record], published: str | None) -> Scores:
-        """The `errors`, averaged over shapes."""
-        oriented, angle = np.mean([record["errors"] for record in records if record["errors"]] or [(1, 90)], 0)
-        return {"oriented_error": float(oriented), "angle_error": float(angle)}
+
+def _truth(batch: Batch) -> Tensor:
+    return torch.zeros_like(batch.points) if batch.normals is None else batch.normals
 
 
 def errors(cosines: np.ndarray) -> tuple[float, float]:

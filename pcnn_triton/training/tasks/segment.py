@@ -1,22 +1,34 @@
 """One part for each point. Outputs are the parts seen in training, in order of their ids."""
 
+import dataclasses
 import functools
+import warnings
 from collections import Counter
+from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pcnn_triton import models
+from pcnn_triton.datasets import Dataset, Shapes
 from pcnn_triton.datasets.labels import UNLABELLED
 from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.datasets.published import SHAPENET_PART
-from pcnn_triton.training.batches import Batch
-from pcnn_triton.training.config import Augmentation, Preset, Schedule
-from pcnn_triton.training.questions import Question
-from pcnn_triton.training.tasks.task import Record, Scores, Task, by_name
+from pcnn_triton.errors import InputError
+from pcnn_triton.io import PointFile
+from pcnn_triton.training import pictures
+from pcnn_triton.training.augmentation import Augmentation
+from pcnn_triton.training.config import Schedule
+from pcnn_triton.training.shapes.batches import Batch
+from pcnn_triton.training.shapes.config import Provenance, ShapeChoices, ShapeConfig, ShapePreset
+from pcnn_triton.training.shapes.questions import Question, Record
+from pcnn_triton.training.shapes.task import ShapeTask
+from pcnn_triton.training.task import Prediction, Report, Scores, table
 
+_MOST_PARTS = 1024
 _AUGMENTATION = Augmentation("mirror", stretch=1.25, noise=0.01, uneven=4, thinned=0.25, thinning=2)
 _RESIDUAL = {
     "levels": [256, 64, 16],
@@ -25,21 +37,56 @@ _RESIDUAL = {
     "resolution": 1024,
     "tolerance": 1e-2,
 }
+_BEST = ShapePreset(models.ResidualSegmenter, _RESIDUAL, Schedule(30, 8, 4e-3, "muon"), _AUGMENTATION, 2048, 2000)
+_PAPER = ShapePreset(models.Segmenter, {"tolerance": 1e-2}, Schedule(30, 8), _AUGMENTATION, 2048, 2000)
 
 
-class Segment(Task):
+class Segment(ShapeTask):
     name = "segment"
-    per_point = "parts"
-    clouds = 32
-    networks = by_name(models.ResidualSegmenter, models.Segmenter)
-    presets = MappingProxyType(
-        {
-            "residual": Preset(
-                "ResidualSegmenter", _RESIDUAL, Schedule(30, 8, 4e-3, "muon"), _AUGMENTATION, 2048, 2000
-            ),
-            "paper": Preset("Segmenter", {"tolerance": 1e-2}, Schedule(30, 8), _AUGMENTATION, 2048, 2000),
-        }
-    )
+    per_point = result_name = "parts"
+    inherited = (*ShapeTask.inherited, "parts")
+    caption = "predicted, mIoU {instance_miou:.0%}"
+    presets = MappingProxyType({"residual": _BEST, "paper": _PAPER})
+
+    @classmethod
+    def load(cls, path: Path, points: int, told: ShapeChoices | Provenance, report: Report) -> Dataset:
+        data = super().load(path, points, told, report)
+        for name in ("train", "validation"):
+            if shapes := getattr(data, name):
+                labelled = np.flatnonzero(np.logical_or.reduceat(shapes.parts != UNLABELLED, shapes.ptr[:-1]))
+                if not len(labelled):
+                    raise InputError(f"{path} has no labelled points in column {data.label} of its {name} shapes")
+                if count := len(shapes) - len(labelled):
+                    warnings.warn(f"{path}: left out {count:,} shapes without labelled points", stacklevel=2)
+                    data = dataclasses.replace(data, **{name: shapes.select(labelled)})
+        return data
+
+    @classmethod
+    def completed(cls, config: ShapeConfig, training: Shapes, choices: Any, start: ShapeConfig | None) -> ShapeConfig:
+        assert training.parts is not None
+        path, column = config.source.path, f"in column {config.source.label}"
+        is_labelled = training.parts != UNLABELLED
+        found, labels = training.parts[is_labelled], np.repeat(training.labels, np.diff(training.ptr))[is_labelled]
+        if len(ids := np.unique(found)) > _MOST_PARTS:
+            raise InputError(f"{path} has {len(ids):,} labels {column}, and the limit is {_MOST_PARTS:,}")
+        parts = tuple(tuple(np.unique(found[labels == label]).tolist()) for label in range(len(config.classes)))
+        if max(map(len, parts)) == 1:  # a shape is answered only with its class's parts, so every score would be 100%
+            which = f", {ids[0]}" if len(ids) == 1 else " in each class"
+            raise InputError(f"{path} has only one label{which}, {column}; --label names another column")
+        if start and len(parts) == len(start.parts) and all(map(set.issubset, map(set, parts), start.parts)):
+            parts = start.parts
+        return dataclasses.replace(config, parts=parts)
+
+    def trained_labels(self) -> list[int]:
+        return [label for label, parts in enumerate(self.config.parts) if parts]
+
+    def label(self, category: str | None) -> int:
+        trained = {self.config.classes[label]: label for label in self.trained_labels()}
+        matches = [name for name in trained if category is None or name.casefold() == category.casefold()]
+        if category in trained or len(matches) == 1:
+            return trained[category if category in trained else matches[0]]
+        found = "" if category is None else f", not {category!r}"
+        raise InputError(f"give the shape's category (--category), one of {', '.join(trained)}{found}")
 
     @property
     def curves(self) -> tuple[str, ...]:
@@ -71,7 +118,7 @@ class Segment(Task):
         # Points may be unlabelled, and held-out ones may have a part that training never showed for their class.
         return -right.where((ids[target[:, 0]] == batch.parts) & right.isfinite(), 0).mean()
 
-    def answer(self, ballots: np.ndarray, question: Question) -> np.ndarray:
+    def tally(self, ballots: np.ndarray, question: Question) -> np.ndarray:
         return question.to_rows(self.ids.numpy()[ballots.argmax(1)], UNLABELLED)
 
     def record(self, answer: np.ndarray, shape: Shape) -> Record:
@@ -97,6 +144,23 @@ class Segment(Task):
             "per_label": per_label,
             "per_class": per_class,
         }
+
+    def text(self, scores: Scores, published: str | None) -> str:
+        if published == SHAPENET_PART:
+            totals = {"instance mIoU": scores["instance_miou"], "class mIoU": scores["class_miou"]}
+            return table(totals | {"accuracy": scores["accuracy"]}, scores["per_class"])
+        rows = {f"label {name}": iou for name, iou in scores["per_label"].items()}
+        return table({"mIoU": scores["miou"], "accuracy": scores["accuracy"]}, rows)
+
+    def colours(self, values: Any, rows: Any) -> np.ndarray:
+        return pictures.part_colours(values.parts[rows])
+
+    def with_answers(self, file: PointFile, prediction: Prediction, target: Path) -> PointFile:
+        assert prediction.parts is not None
+        file = file.with_columns(predicted_part=prediction.parts.astype(np.int32))
+        # PLY is what viewers open. In any other format, colours would pass for measured ones.
+        is_painted = target.suffix.lower() == ".ply" and file.colours is None
+        return file.with_colours(pictures.part_colours(prediction.parts)) if is_painted else file
 
     def _shape_iou(self, record: Record, published: str | None) -> float:
         """Only in the ShapeNetPart benchmark does a part that is neither present nor predicted count, as 1."""

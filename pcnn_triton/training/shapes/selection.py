@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,21 +12,22 @@ from pcnn_triton.datasets.fingerprints import Known
 from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.errors import InputError
-from pcnn_triton.training import planning
-from pcnn_triton.training.config import Config
-from pcnn_triton.training.splitting import History
+from pcnn_triton.training.shapes.splitting import History
+
+if TYPE_CHECKING:
+    from pcnn_triton.training.shapes.task import ShapeTask
 
 
 class Selection:
     """By default the test split, or else the validation split, or else every shape that the run has not seen."""
 
-    def __init__(self, reader: Reader, config: Config, history: History, split: str | None) -> None:
-        self._reader, self._config = reader, config
+    def __init__(self, reader: Reader, task: "ShapeTask", history: History, split: str | None) -> None:
+        self._reader, self._task = reader, task
         self._trained, self._held_out = Known(history.trained), Known(history.held_out)
         self._split = split or next((name for name in ("test", "validation") if reader.sources(name)), None)
         self._is_listed = self._split in ("test", "validation") and bool(reader.sources(self._split))
         self._sources = reader.sources(self._split if self._split and self._is_listed else "train")
-        self._chosen = self._new = self._passed = 0
+        self._chosen, self._passed, self._has_new = 0, 0, False
         if not self._sources or (self._split == "test" and not self._is_listed):
             raise self._nothing()
         if not history.is_complete and not self._is_listed and self._split != "train":
@@ -34,12 +36,12 @@ class Selection:
                 "and their folder has changed or moved; --split train scores every one"
             )
         labels = np.array([source.label for source in self._sources if source.label is not None], np.int64)
-        planning.require_trained(reader.listing.classes, labels, config, str(reader.path))
+        task.require_trained(reader.listing.classes, labels, reader.path)
 
     @property
     def name(self) -> str:
         """Of the split, once its shapes have been read."""
-        return self._split or ("validation" if not self._new else "unseen" if self._passed else "all")
+        return self._split or ("validation" if not self._has_new else "unseen" if self._passed else "all")
 
     def shapes(self, progress: Callable[[int, int], object]) -> Iterator[Shape]:
         """With their classes numbered as the run's are."""
@@ -65,15 +67,16 @@ class Selection:
             is_taken = is_held_out and not is_trained
         else:
             is_taken = not is_trained
-        self._chosen += bool(is_taken)
-        self._new += bool(is_taken and not is_held_out)
-        self._passed += not is_taken
+        if is_taken:
+            self._chosen, self._has_new = self._chosen + 1, self._has_new or not is_held_out
+        else:
+            self._passed += 1
         return bool(is_taken)
 
     def _class_number(self, label: int) -> int:
         classes = self._reader.listing.classes
-        planning.require_trained(classes, np.array([label]), self._config, str(self._reader.path))
-        return int(planning.class_numbers(classes, self._config)[label])
+        self._task.require_trained(classes, np.array([label]), self._reader.path)
+        return int(self._task.config.class_numbers(classes)[label])
 
     def _nothing(self) -> InputError:
         if self._passed and self._split in (None, "test"):

@@ -20,11 +20,9 @@ from pcnn_triton.io import PointFile
 from pcnn_triton.io.columns import key
 from pcnn_triton.io.failures import FormatError, blaming, trusting
 from pcnn_triton.io.point_file import with_fans
-from pcnn_triton.training.config import Config
-from pcnn_triton.training.planning import class_numbers
 from pcnn_triton.training.run_folder import RunFolder
-from pcnn_triton.training.splitting import UNKNOWN, History
-from pcnn_triton.training.tasks import TASKS
+from pcnn_triton.training.shapes.config import ShapeConfig
+from pcnn_triton.training.shapes.splitting import History
 
 _PART_COLUMNS = ("part", "parts", "partid", "pid", "label", "labels", "seg", "segment", "class", "classification")
 _LATER_FORMATS = (".e57", ".glb")
@@ -42,11 +40,10 @@ class Past(NamedTuple):
     is_trusted: bool = False  # the data is a format 1 run's own, and is to be read as that was
 
 
-def load(path: Path, config: Config) -> Data | None:
+def load(path: Path, config: ShapeConfig, per_point: str | None) -> Data | None:
     """The run's shapes, or None if those at `path` are others."""
-    per_point = TASKS[config.task].per_point
     reader = Reader(path, Options(per_point, label=""))  # no survey: each file had a column of its own
-    numbers = class_numbers(reader.listing.classes, config)
+    numbers = config.class_numbers(reader.listing.classes)
     columns: list[str] = []
     splits = []
     for sources in map(reader.sources, ("train", "validation")):
@@ -62,19 +59,21 @@ def load(path: Path, config: Config) -> Data | None:
     return Data(training, validation, next(iter(columns), None)) if is_same else None
 
 
-def history_of(folder: RunFolder, config: Config, data: Path) -> Past:
+def history_of(folder: RunFolder, config: ShapeConfig, per_point: str | None, data: Path) -> Past:
     """Of any run. Format 1 needs its data unchanged, at `data` or where it was."""
     if config.format > 1:
-        return Past(folder.read_history() or UNKNOWN, config.source.label)
+        return Past(History.read(folder) or History(is_complete=False), config.source.label)
     places = (data, Path(config.source.path), folder.path.parent / config.source.path)
     for place in dict.fromkeys(place.resolve() for place in places):
         with contextlib.suppress(InputError), warnings.catch_warnings(action="ignore"):
-            if found := load(place, config):
+            if found := load(place, config, per_point):
                 return Past(History().after(found.training, found.validation), found.label, place == data.resolve())
-    return Past(UNKNOWN)
+    return Past(History(is_complete=False))
 
 
-def _read(reader: Reader, source: DataFile, config: Config, numbers: np.ndarray, columns: list[str]) -> list[Shapes]:
+def _read(
+    reader: Reader, source: DataFile, config: ShapeConfig, numbers: np.ndarray, columns: list[str]
+) -> list[Shapes]:
     """Adds each shape's label column to `columns`."""
     random, prepared = np.random.default_rng(zlib.crc32(os.fsencode(source.path.name))), []
     per_point, count = reader.options.per_point, 2 * config.preprocessing.points

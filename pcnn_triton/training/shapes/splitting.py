@@ -6,14 +6,16 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from pcnn_triton._common.equal_rows import group_rows
 from pcnn_triton.datasets import fingerprints
 from pcnn_triton.datasets.fingerprints import Known
 from pcnn_triton.datasets.shapes import Dataset, Shapes
 from pcnn_triton.datasets.strays import linked_groups
 from pcnn_triton.errors import InputError
+from pcnn_triton.training.run_folder import RunFolder, read_tensors, write_tensors
 
-DEFAULT_SHARE = 0.1
 _NONE = np.empty((0, fingerprints.WIDTH), np.float32)
 
 
@@ -25,14 +27,26 @@ class History(NamedTuple):
     is_complete: bool = True  # false if some training shapes are not known
 
     def after(self, training: Shapes, validation: Shapes | None) -> "History":
-        trained = np.unique(np.concatenate([self.trained, _fingerprints(training)]), axis=0)
+        trained = np.concatenate([self.trained, _fingerprints(training)])
+        trained = trained[group_rows(trained.astype(np.float64))[0]]
         return History(trained, _NONE if validation is None else _fingerprints(validation), self.is_complete)
 
+    def write(self, folder: RunFolder) -> None:
+        tensors = {"trained": torch.from_numpy(self.trained), "held_out": torch.from_numpy(self.held_out)}
+        write_tensors(folder.history, tensors, {"is_complete": self.is_complete})
 
-UNKNOWN = History(is_complete=False)
+    @staticmethod
+    def read(folder: RunFolder) -> "History | None":
+        if not folder.history.exists():
+            return None
+        tensors, notes = read_tensors(folder.history)
+        try:
+            return History(tensors["trained"].numpy(), tensors["held_out"].numpy(), notes["is_complete"])
+        except KeyError as error:
+            raise InputError(f"{folder.history} is damaged: it has no entry {error}") from error
 
 
-def split(data: Dataset, path: str, share: float | None, earlier: History) -> tuple[Shapes, Shapes | None]:
+def split(data: Dataset, path: str, share: float, earlier: History) -> tuple[Shapes, Shapes | None]:
     """The data's own validation split, or a share of each class. It is the same for every seed, so runs compare.
 
     No shape is on both sides, and none that was trained on `earlier` is held out.
@@ -50,7 +64,6 @@ def split(data: Dataset, path: str, share: float | None, earlier: History) -> tu
         return training, None if is_seen.all() else data.validation.select(others[~is_seen])
     is_held_out = np.zeros(len(shapes), bool)
     if earlier.is_complete:
-        share = DEFAULT_SHARE if share is None else share
         is_trained = Known(earlier.trained).has(_fingerprints(shapes))
         is_held_out = _held_out(_copies(shapes)[order], shapes.labels[order], is_trained[order], share)
     return shapes.select(order[~is_held_out]), shapes.select(order[is_held_out]) if is_held_out.any() else None

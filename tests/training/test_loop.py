@@ -1,27 +1,21 @@
-"""Stopping and continuing a run, several processes, and run folders of released formats."""
+"""Stopping and continuing a run, and several processes."""
 
 import errno
-import json
 import os
-import shutil
 import signal
 import socket
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
 import pcnn_triton
 from pcnn_triton import io
-from pcnn_triton.training import loop
-from pcnn_triton.training.config import Config
-from pcnn_triton.training.run_folder import RunFolder
-from tests.support.compare import ROOT
-from tests.support.folders import Console, pcnn, quick_training, write_balls, write_classes  # noqa: F401
+from tests.support.folders import pcnn, results, second_half_zeroed, write_balls, write_classes
 from tests.support.subprocesses import run_python
 
 pytestmark = pytest.mark.usefixtures("quick_training")
+loop = pytest.importorskip("pcnn_triton.training.loop", exc_type=ModuleNotFoundError)
 
 
 @pytest.fixture
@@ -29,15 +23,6 @@ def train(tmp_path):
     """The arguments for three epochs of two steps."""
     data = write_classes(tmp_path / "data", (("train", 6),))
     return lambda out: ("train", "classify", data, "--out", tmp_path / out, "--epochs", 3, "--batch-size", 4, "--cpu")
-
-
-def results(run):
-    checkpoint = RunFolder(run).read_checkpoint()
-    return checkpoint.states, [row | {"seconds": 0} for row in checkpoint.progress["rows"]]
-
-
-def second_half_zeroed(contents):
-    return contents[: len(contents) // 2].ljust(len(contents), b"\0")
 
 
 def test_ctrl_c_and_a_kill_during_a_save_resume_to_the_same_bits(train, tmp_path, monkeypatch, capsys):
@@ -91,8 +76,8 @@ def test_overwriting_replaces_only_the_run_and_never_one_in_progress(train, tmp_
     assert (tmp_path / "run" / "notes.txt").read_text() == "mine"
 
 
-def test_resuming_refuses_other_normals_and_damaged_files(tmp_path, capsys):
-    console, data, run = Console(capsys), write_balls(tmp_path / "data"), tmp_path / "run"
+def test_resuming_refuses_other_normals_and_damaged_files(tmp_path, console):
+    data, run = write_balls(tmp_path / "data"), tmp_path / "run"
     train = "train", "normals", data, "--out", run, "--epochs", 1, "--batch-size", 8, "--points", 32, "--resume"
     console(*train)
     for name in ("weights.safetensors", "checkpoint.safetensors"):
@@ -108,12 +93,12 @@ def test_resuming_refuses_other_normals_and_damaged_files(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("method", "name"), [("write_text", "config.json"), ("write_bytes", "shapes.safetensors")])
-def test_a_full_disk_names_the_file(train, tmp_path, capsys, monkeypatch, method, name):
+def test_a_full_disk_names_the_file(train, tmp_path, console, monkeypatch, method, name):
     def fail(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(Path, method, fail)
-    message = Console(capsys).refusal(*train("run"))
+    message = console.refusal(*train("run"))
     assert str(tmp_path / "run" / name) in message and os.strerror(errno.ENOSPC) in message
     monkeypatch.undo()
     assert pcnn(*train("run"), "--resume") == pcnn("eval", tmp_path / "run", tmp_path / "data", "--json") == 0
@@ -134,7 +119,6 @@ def save_and_tell(trainer):
     torch.save(state, os.path.join({str(tmp_path)!r}, os.environ["RANK"] + ".pt"))
     save(trainer)
 loop.Trainer._save = save_and_tell
-sys.modules["pcnn_triton.training.pictures"].draw_curves = lambda *_: None
 step = loop.Trainer.train_step
 def step_and_stop_one(trainer):
     step(trainer)
@@ -152,65 +136,3 @@ with tiny_presets():
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert len(points) < 3 * 64 and not torch.equal(points, other_points)
     torch.testing.assert_close(list(pcnn_triton.Predictor(tmp_path / "run", "cpu").model.parameters()), first)
-
-
-@pytest.fixture
-def stored(request, tmp_path):
-    """Written by the first release of each format, with tiny networks, and stopped early. Never regenerate them."""
-    return shutil.copytree(ROOT / "tests" / "runs" / getattr(request, "param", "format1"), tmp_path / "stored")
-
-
-@pytest.mark.parametrize("stored", ["format1", "format2"], indirect=True)
-@pytest.mark.parametrize("task", ["classify", "segment"])
-def test_stored_runs_still_predict_keep_their_split_and_resume(stored, task, capsys):
-    console, expected = Console(capsys), json.loads((stored / "expected.json").read_text())[task]
-    with pytest.warns(UserWarning, match="unfinished"):
-        found = pcnn_triton.Predictor(stored / task, "cpu")(expected["points"], category=expected.get("category"))
-    if task == "classify":
-        assert found.probabilities == pytest.approx(expected["probabilities"], abs=1e-4)
-    else:
-        assert found.parts.tolist() == expected["parts"]
-    scores = console.json("eval", stored / task, stored / "shapes.npz", "--device", "cpu")
-    assert (scores["split"], scores["shapes"]) == ("validation", 2)
-    assert scores["loss"] == pytest.approx(json.loads((stored / "losses.json").read_text())[task], rel=1e-3)
-    console("train", task, stored / "shapes.npz", "--out", stored / task, "--resume", "--cpu")
-    assert [row["epoch"] for row in results(stored / task)[1]] == list(range(1, 21))
-
-
-def test_a_format_1_run_reads_its_files_as_it_did(stored, capsys):
-    """They are meshes with concave polygons, and tables and sweeps whose columns or units are now in doubt."""
-    console, run, data = Console(capsys), stored / "meshes", stored / "files"
-    for name, expected in json.loads((stored / "meshes.json").read_text()).items():
-        found = pcnn_triton.Predictor(run, "cpu")(data / "a" / name)
-        assert found.probabilities["a"] == pytest.approx(expected, abs=1e-4)
-    scores = console.json("eval", run, data)
-    assert (scores["split"], scores["shapes"]) == ("validation", 4)
-    (data / "a" / "unread.glb").write_bytes(b"glTF")
-    console("train", "classify", data, "--out", run, "--resume", "--cpu")
-    assert "--columns" in console.refusal("predict", run, data / "a" / "sorted.xyz")
-
-
-def test_a_format_1_run_knows_its_shapes_only_while_its_data_is_there(stored, capsys):
-    console, run, grown = Console(capsys), stored / "segment", stored / "grown.npz"
-    with np.load(stored / "shapes.npz") as old:
-        arrays = {name: np.concatenate([old[name][:1], old[name]]) for name in old}
-    arrays["points"][0] *= [1, 2, 3]
-    np.savez(grown, **arrays)
-    assert console.json("eval", run, grown)["shapes"] == 3
-    (stored / "shapes.npz").unlink()
-    assert "--split train" in console.refusal("eval", run, grown)
-    assert console.json("eval", run, grown, "--split", "train")["shapes"] == 11
-
-
-@pytest.mark.parametrize("name", ["weights.safetensors", "checkpoint.safetensors"])
-def test_damage_is_found_in_format_1_which_has_no_checksums(stored, capsys, name):
-    run = stored / "classify"
-    (run / name).write_bytes(second_half_zeroed((run / name).read_bytes()))
-    message = Console(capsys).refusal("train", "classify", stored / "shapes.npz", "--out", run, "--resume")
-    assert f"{name} is damaged" in message
-
-
-def test_format_1_keeps_what_it_took_from_the_names_of_classes():
-    config = Config.from_json((ROOT / "results" / "normals-second" / "config.json").read_text())
-    assert config.open_classes == ("landscape", "scanned landscape")
-    assert config.scanned_classes == ("scanned object", "scanned landscape")

@@ -10,10 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pcnn_triton.datasets.shapes import Shapes
-from pcnn_triton.training.config import Augmentation
-
-TURNS = ("none", "mirror", "quarter", "up", "any")
-"""Nothing; mirrors in the two upright planes; those and quarter turns; any turn about up; any rotation."""
+from pcnn_triton.training.augmentation import Augmentation, jittered, random_maps
 
 _TILE = 32  # whole tiles of points are the fastest
 
@@ -101,30 +98,6 @@ def draw_augmented(
     return with_noise(batch, for_half(how.noise), random) if how.noise else batch
 
 
-def random_maps(count: int, how: Augmentation, up: str | None, random: np.random.Generator) -> Tensor:
-    """`[count,3,3]` stretches and turns, to multiply rows of points."""
-    maps: np.ndarray = np.eye(3) * how.stretch ** random.uniform(-1, 1, (count, 1, 3))
-    if how.turn == "any":
-        maps = maps @ (np.linalg.qr(random.standard_normal((count, 3, 3))).Q * random.choice([-1, 1], (count, 1, 3)))
-        maps *= np.sign(np.linalg.det(maps))[:, None, None]
-    elif how.turn != "none":
-        assert up is not None
-        a, b = (axis for axis in range(3) if axis != "xyz".index(up))
-        angle: np.ndarray
-        if how.turn == "up":
-            angle = random.uniform(0, 2 * np.pi, count)
-        else:
-            # Half the shapes keep their heading, so the network can still learn which ones are usual.
-            is_turned = random.random(count) < 0.5
-            angle = is_turned * random.integers(4, size=count) * (np.pi if how.turn == "mirror" else np.pi / 2)
-            maps[is_turned, :, a] *= random.choice([-1, 1], (is_turned.sum(), 1))
-        turns = np.tile(np.eye(3), (count, 1, 1))
-        turns[:, a, a], turns[:, a, b] = np.cos(angle), np.sin(angle)
-        turns[:, b, a], turns[:, b, b] = -np.sin(angle), np.cos(angle)
-        maps = maps @ turns
-    return torch.from_numpy(maps).float()
-
-
 def transformed(batch: Batch, maps: Tensor) -> Batch:
     """Normals follow the inverse transpose, which keeps them perpendicular and outward."""
     normals = batch.normals
@@ -139,5 +112,4 @@ def map_rows(rows: Tensor, sizes: tuple[int, ...], maps: Tensor) -> Tensor:
 
 def with_noise(batch: Batch, deviation: float | np.ndarray, random: np.random.Generator) -> Batch:
     scale = np.repeat(np.broadcast_to(deviation, len(batch.sizes)).astype(np.float32), batch.sizes)[:, None]
-    noise = random.standard_normal(batch.points.shape, np.float32) * scale
-    return batch._replace(points=batch.points + torch.from_numpy(noise))
+    return batch._replace(points=torch.from_numpy(jittered(random, batch.points.numpy(), scale)))

@@ -1,0 +1,1 @@
+"""What the tasks on whole shapes share: classifying, segmenting into parts, and estimating normals."""

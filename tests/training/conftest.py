@@ -1,0 +1,1 @@
+from tests.support.folders import console, quick_training  # noqa: F401
