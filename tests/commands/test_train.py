@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -133,3 +134,11 @@ def test_every_command_takes_the_units_that_it_asks_for(tmp_path, console):
     result = io.read(tmp_path / "out.ply")
     assert np.array_equal(result.points, degrees)
     assert np.array_equal(result.columns["predicted_part"], pcnn_triton.predict(run, file).parts)
+
+
+def test_a_missing_library_is_one_line(console, tmp_path, monkeypatch):
+    for name in ("commands.train", "training.loop"):
+        monkeypatch.delitem(sys.modules, f"pcnn_triton.{name}", raising=False)
+    monkeypatch.delattr("pcnn_triton.training.loop", raising=False)
+    monkeypatch.setitem(sys.modules, "accelerate", None)
+    assert "accelerate" in console.refusal("train", "classify", tmp_path, "--out", tmp_path / "run")
