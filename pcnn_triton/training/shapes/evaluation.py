@@ -56,9 +56,8 @@ def evaluate(task: "ShapeTask", model: nn.Module, data: Path, exam: Exam, is_dra
     shapes = _thinned(task, shapes, trial) if is_thinned else map(task.with_truth, shapes)
     with trusting(is_trusted):
         for group in groups(task.ask(shape, trial.points, up, trial.seed) for shape in shapes):
-            for question, (answer, record) in zip(
-                group, task.results(model, group, exam.votes, exam.seed), strict=True
-            ):
+            results = task.results(model, group, trial.votes, trial.seed)
+            for question, (answer, record) in zip(group, results, strict=True):
                 if is_drawn and len(records) % stride == 0:
                     examples.append(task.example(question, answer, task.scores([record], published)))
                 if len(examples) == _KEPT_EXAMPLES:
@@ -68,9 +67,8 @@ def evaluate(task: "ShapeTask", model: nn.Module, data: Path, exam: Exam, is_dra
     sampling = f", up to {trial.points:,} points each" if is_thinned else ""
     votes = f", {trial.votes} votes" if trial.votes > 1 else ""
     text = f"{len(records):,} shapes ({selection.name}){sampling}{votes}\n{task.text(scores, published)}"
-    return Evaluation(
-        scores, text, lambda path: task.draw_scores(path, scores, examples, up or config.preprocessing.up)
-    )
+    up = up or config.preprocessing.up
+    return Evaluation(scores, text, lambda path: task.draw_scores(path, scores, examples, up))
 
 
 def _thinned(task: "ShapeTask", shapes: Iterator[Shape], trial: Trial) -> Iterator[Shape]:

@@ -88,9 +88,8 @@ class ShapeTask(Task):
         """`points` and `up` are by default those of training."""
         if self.config.format == 1:
             shape = dataclasses.replace(shape, file=with_fans(shape.file))
-        return ask(
-            shape, points or self.config.preprocessing.points, self.clouds, up, self.config.preprocessing.up, seed
-        )
+        own = self.config.preprocessing
+        return ask(shape, points or own.points, self.clouds, up, own.up, seed)
 
     def ballots(self, outputs: Tensor, batch: Batch, maps: Tensor | None) -> Tensor:
         """What votes average. `maps` are the `[B,3,3]` transforms that this vote's points went through."""
@@ -101,9 +100,7 @@ class ShapeTask(Task):
         """The answer, from one shape's mean ballots."""
 
     @torch.inference_mode()
-    def vote(
-        self, model: nn.Module, questions: list[Question], votes: int, seed: int
-    ) -> tuple[list[np.ndarray], Tensor, Batch]:
+    def vote(self, model: nn.Module, questions: list[Question], votes: int, seed: int) -> tuple[list, Tensor, Batch]:
         """The mean answers over the samples and `votes - 1` copies of them; and the samples, after their outputs.
 
         Copies are turned only in the ways that training was, and stretched half as much.
@@ -127,9 +124,7 @@ class ShapeTask(Task):
         """The classes' probabilities, or a part or normal for each row of the file."""
         return self.vote(model, [question], votes, 0)[0][0]
 
-    def answers(
-        self, model: nn.Module, questions: list[Question], votes: int, seed: int
-    ) -> tuple[list[np.ndarray], float]:
+    def answers(self, model: nn.Module, questions: list[Question], votes: int, seed: int) -> tuple[list, float]:
         """Each question's `answer`, and the loss."""
         answers, outputs, batch = self.vote(model, questions, votes, seed)
         return answers, float(self.loss(outputs, batch))
@@ -173,15 +168,13 @@ class ShapeTask(Task):
         if len(question.sample.points) < _FEWEST_TO_ANSWER or not question.batch.points.any():
             raise InputError(f"{name} needs at least {_FEWEST_TO_ANSWER} finite points, not all equal")
         if shape.left_out:
-            warnings.warn(
-                f"{name}: left out {shape.left_out:,} of {len(file.points):,} rows, which {LEFT_OUT}", stacklevel=3
-            )
+            counted = f"{shape.left_out:,} of {len(file.points):,} rows"
+            warnings.warn(f"{name}: left out {counted}, which {LEFT_OUT}", stacklevel=3)
         return self.prediction(self.answer(model, question, request.votes))
 
     def _request(self, options: Options, report: Report) -> Request:
-        request = self.parse(
-            Request, {"points": max(self.config.preprocessing.points, _FEWEST_TO_ANSWER)} | given(options)
-        )
+        usual = max(self.config.preprocessing.points, _FEWEST_TO_ANSWER)
+        request = self.parse(Request, {"points": usual} | given(options))
         checks.whole_number("points", request.points, _FEWEST_TO_ANSWER)
         checks.whole_number("votes", request.votes)
         self.label(request.category)
@@ -210,7 +203,7 @@ class ShapeTask(Task):
 
     def check_reading(self, up: str | None, columns: tuple[str, ...] | None, report: Report) -> None:
         """Says where the files are taken otherwise than the training data, or could be."""
-        own, source = self.config.preprocessing.up, self.config.source
+        own, told = self.config.preprocessing.up, self.config.source.columns
         if up is not None:
             checks.choice("up", up, AXES)
         if up and not own and not self.orients_by_up:
@@ -219,10 +212,8 @@ class ShapeTask(Task):
             report.note(f"Taking {up} as up, where the training data had {own}.")
         elif own and not up and (self.orients_by_up or self.config.augmentation.turn != "any"):
             report.note(f"Taking {own} as up, like the training data; --up names another axis.")
-        if source.columns and not columns:
-            report.note(
-                f"The training data was read with --columns {','.join(source.columns)}, and these files without."
-            )
+        if told and not columns:
+            report.note(f"The training data was read with --columns {','.join(told)}, and these files without.")
 
     @staticmethod
     def note_label(label: str | None, report: Report) -> None:

@@ -172,9 +172,7 @@ class PyramidNormals(Normals):
         cloud, up = dataclasses.replace(file, points=points), axis_vector(question.up) if question.up else None
         return file_normals(cloud, model, up=up)[: len(question.shape.file.points)]
 
-    def answers(
-        self, model: nn.Module, questions: list[Question], votes: int, seed: int
-    ) -> tuple[list[np.ndarray], float]:
+    def answers(self, model: nn.Module, questions: list[Question], votes: int, seed: int) -> tuple[list, float]:
         answers, loss = super().answers(model, questions, 1, seed)
         for answer, question in zip(answers, questions, strict=True):
             try:
