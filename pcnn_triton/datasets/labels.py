@@ -8,7 +8,7 @@ import numpy as np
 
 from pcnn_triton.io import PointFile
 from pcnn_triton.io.appearance import colour_names, normal_names
-from pcnn_triton.io.columns import key
+from pcnn_triton.io.columns import find_column, key
 from pcnn_triton.io.failures import FormatError
 
 UNLABELLED = -1
@@ -67,8 +67,7 @@ def choose_column(files: Iterable[PointFile], preferred: str | None = None) -> s
 
 def part_ids(file: PointFile, label: str) -> np.ndarray:
     """`[N]` int64, from the column of this name in any spelling, or of this number in a table without a header."""
-    spellings = {key(name): name for name in file.columns}
-    name = label if label in file.columns else spellings.get(key(label)) or spellings.get(f"column{label}")
+    name = find_column(file.columns, label) or find_column(file.columns, f"column{label}")
     if name is None:
         listed = ", ".join(["x", "y", "z", *file.columns])
         raise FormatError(f"has no column {label} for the parts (--label), only {listed}")

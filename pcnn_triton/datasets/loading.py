@@ -16,6 +16,7 @@ from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.datasets.shapes import Dataset, Shapes
 from pcnn_triton.errors import InputError
 from pcnn_triton.io.failures import blaming
+from pcnn_triton.io.formats.sweeps import labels_beside
 
 # Less than this is prepared about as fast as it is looked up.
 _CACHED_FROM_BYTES, _CACHED_FROM_FILES = 2**21, 64
@@ -76,6 +77,7 @@ def load(
 def _cached(reader: Reader, split: str, max_points: int, advance: Callable[[int], None]) -> tuple[Shapes, int]:
     listing, sources = reader.listing, reader.sources(split)
     stamps = [_stamp(source) for source in sources]
+    stamps += [_stamp(DataFile(labels)) for source in sources if (labels := labels_beside(source.path))]
     size = sum(stamp[0] for stamp in stamps)
     entry = None
     if size >= _CACHED_FROM_BYTES or len(sources) >= _CACHED_FROM_FILES:

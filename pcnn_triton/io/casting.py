@@ -32,6 +32,11 @@ def cast_if_exact(values: np.ndarray, dtype: np.typing.DTypeLike) -> np.ndarray:
     return cast
 
 
+def is_blank(values: np.ndarray) -> bool:
+    """Whether every bit is zero."""
+    return not np.count_nonzero(np.ascontiguousarray(values).view(np.uint8))
+
+
 def are_same(columns: Iterable[np.ndarray], others: Iterable[np.ndarray]) -> bool:
     return all(
         np.array_equal(one, other) or (one.dtype.kind == other.dtype.kind == "f" and np.array_equal(one, other, True))

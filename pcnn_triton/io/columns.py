@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,11 @@ Fields = dict[str, tuple[str, ...]]  # for each field or array of a file, the co
 def key(name: str) -> str:
     """A name without its case, punctuation, bracketed unit, or the prefix that CloudCompare gives to scalars."""
     return re.sub(r"^scalar_|[(\[].*[)\]]|[\W_]", "", name.lower())
+
+
+def find_column(columns: Columns, name: str) -> str | None:
+    """The column of this name, in this spelling or else in any other."""
+    return name if name in columns else {key(other): other for other in columns}.get(key(name))
 
 
 def unused(name: str, taken: Iterable[str]) -> str:
@@ -50,6 +55,11 @@ def renamed(columns: Columns, spell: Callable[[str], str], reserved: Iterable[st
 
 def plain_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "_", name).strip("_") or "column"
+
+
+def blocks(count: int, size: int = 2**14) -> Iterator[slice]:
+    """Rows in runs that fit the processor's cache, where interleaving columns is several times faster."""
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def thinned(rows: np.ndarray, most: int = 4096) -> np.ndarray:

@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pcnn_triton.io.appearance import COLOURS, NORMALS
-from pcnn_triton.io.columns import Columns, key, thinned, unused
+from pcnn_triton.io.columns import Columns, blocks, key, thinned, unused
 from pcnn_triton.io.failures import FormatError, doubt
 
 OPTION = "--columns (columns= in Python)"
 _FAR, _EPOCH = 1e5, 1e8  # the least that a map's eastings are, and times counted from an epoch
 
 
-_CHUNK = 2**14  # rows: interleaving is faster within the cache
 _UNIT = "(m|cm|mm|ft|usft|feet|deg|degrees)"
 _AXIS_PATTERNS = [  # for each axis, the most explicit first
     (axis, f"(pos|position|point|coord|coordinate|p)?{axis}(pos|coord|coordinate)?", *words)
@@ -56,9 +55,9 @@ def picked(names: Sequence[str], given: Sequence[str] | None) -> list[int]:
 
 def stack_points(coordinates: Sequence[np.ndarray]) -> np.ndarray:
     points = np.empty((len(coordinates[0]), 3))
-    for start in range(0, len(points), _CHUNK):
+    for rows in blocks(len(points)):
         for axis, values in enumerate(coordinates):
-            points[start : start + _CHUNK, axis] = values[start : start + _CHUNK]
+            points[rows, axis] = values[rows]
     return points
 
 

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from pcnn_triton.io.failures import FormatError, blaming
 from pcnn_triton.io.formats import LAS, READERS, READERS_OF_COLUMNS, WRITERS
-from pcnn_triton.io.formats.las.grid import grid
 from pcnn_triton.io.losses import losses
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.reference_systems import is_refuted
@@ -96,7 +95,7 @@ def check_writable(
             raise FormatError("cannot be written: permission denied")
         _load(WRITERS[path.suffix.lower()])  # its library may be missing
         if isinstance(source, PointFile) and path.suffix.lower() in LAS:
-            grid(source.points, source.las_header)
+            _load("las.writing:check")(source)
 
 
 def write(path: str | os.PathLike[str], file: PointFile | ArrayLike, *, overwrite: bool = False) -> None:

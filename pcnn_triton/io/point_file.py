@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from pcnn_triton.errors import InputError
 from pcnn_triton.io.appearance import COLOURS, NORMALS, colour_bytes, colour_names, normal_names, under_names
-from pcnn_triton.io.columns import Columns, Fields, without
+from pcnn_triton.io.casting import cast_if_exact
+from pcnn_triton.io.columns import Columns, Fields, find_column, without
 from pcnn_triton.io.reference_systems import UNSTATED, Units
 from pcnn_triton.io.surface import SurfaceSample, sample_surface
 
@@ -121,6 +122,19 @@ class PointFile:
             {'label': array([4, 4, 9])}
         """
         return self._replacing((), {name: np.asarray(column) for name, column in columns.items()})
+
+    def with_filled(self, /, **columns: ArrayLike) -> "PointFile":
+        """`with_columns`, but one that the file has in any spelling keeps that, and its type if it holds the codes.
+
+        A single value stands for every point.
+        """
+        filled = {}
+        for name, given in columns.items():
+            own, values = find_column(self.columns, name), np.asarray(given)
+            if own and values.dtype.kind in "iu" and self.columns[own].dtype.kind in "iuf":
+                values = cast_if_exact(np.atleast_1d(values), self.columns[own].dtype).reshape(values.shape)
+            filled[own or name] = values if values.ndim else np.broadcast_to(values, len(self.points))
+        return self._replacing((), filled)
 
     def with_normals(self, normals: ArrayLike) -> "PointFile":
         """`[N,3]` normals, in place of any that the file has.

@@ -296,3 +296,13 @@ def test_a_cache_that_cannot_be_written_is_a_warning(cached, monkeypatch):
     monkeypatch.setenv(cache.VARIABLE, str(cached[0] / "a" / "1.ply"))
     with pytest.warns(UserWarning, match=cache.VARIABLE):
         assert len(datasets.load(cached[0]).train) == 2
+
+
+def test_the_cache_follows_the_labels_beside_a_sweep(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "_CACHED_FROM_BYTES", 0)
+    for folder in ("velodyne", "labels"):
+        (tmp_path / folder).mkdir()
+    np.random.default_rng(0).random((64, 4), np.float32).tofile(tmp_path / "velodyne" / "0.bin")
+    for part in (3, 5):
+        np.full(64, part, "<u4").tofile(tmp_path / "labels" / "0.label")
+        assert set(datasets.load(tmp_path / "velodyne", per_point="parts", label="label").train.parts) == {part}

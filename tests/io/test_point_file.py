@@ -50,3 +50,21 @@ def test_copies_replace_columns_under_any_name():
 def test_colours_of_any_depth(values, kind, expected):
     file = io.PointFile(LOCAL[:3], dict.fromkeys(("red", "green", "blue"), np.array(values, kind)))
     assert file.colours[:, 0].tolist() == expected
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".pcd", ".laz", ".csv", ".npz"])
+def test_filling_replaces_a_column_in_any_letter_case_or_adds_it(tmp_path, suffix):
+    io.write(tmp_path / f"0{suffix}", io.PointFile(CORNERS, {"LABEL": np.full(5, 900, np.int16)}))
+    first = io.read(tmp_path / f"0{suffix}")
+    for turn in (1, 2):
+        codes, confidence = np.arange(5, dtype=np.uint8) * turn, np.full(5, 0.9 / turn, np.float32)
+        file = io.read(tmp_path / f"{turn - 1}{suffix}").with_filled(label=codes, confidence=confidence)
+        io.write(tmp_path / f"{turn}{suffix}", file)
+        after = io.read(tmp_path / f"{turn}{suffix}").columns
+        assert list(after) == [*first.columns, "confidence"] and after["LABEL"].dtype == first.columns["LABEL"].dtype
+        assert np.array_equal(after["LABEL"], codes) and np.array_equal(after["confidence"].astype("f4"), confidence)
+
+
+def test_filling_widens_a_column_that_cannot_hold_the_codes():
+    file = io.PointFile(CORNERS, {"label": np.zeros(5, np.uint8)})
+    assert file.with_filled(label=300).columns["label"].tolist() == [300] * 5 and not file.columns["label"].any()

@@ -1,11 +1,12 @@
 """Lidar sweeps as bare floats, which do not say how wide their rows are."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pcnn_triton.io.columns import thinned
+from pcnn_triton.io.columns import find_column, thinned
 from pcnn_triton.io.coordinates import OPTION, distinct, name_as_given, stack_points
 from pcnn_triton.io.failures import FormatError, doubt
 from pcnn_triton.io.point_file import PointFile
@@ -36,7 +37,20 @@ def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
     points = stack_points([table[axis] for axis in found])
     if _are_wild(thinned(points, _SAMPLE)).mean() > 0.1:
         raise FormatError("does not hold little-endian floats")
-    return PointFile(points, {name: table[at].copy() for at, name in enumerate(distinct(names)) if at not in found})
+    columns = {name: table[at].copy() for at, name in enumerate(distinct(names)) if at not in found}
+    if not find_column(columns, "label") and (labels := labels_beside(path)):
+        if (held := labels.stat().st_size) != 4 * len(points):
+            raise FormatError(f"has {len(points):,} points, but {labels} has {held:,} bytes, not four for each")
+        columns["label"] = np.fromfile(labels, "<u4").astype(np.uint16)  # the high half numbers the instances
+    return PointFile(points, columns)
+
+
+def labels_beside(path: Path) -> Path | None:
+    """SemanticKITTI keeps the labels of `velodyne/a.bin` in `labels/a.label`."""
+    if path.suffix.lower() != ".bin":
+        return None
+    labels = Path(os.path.abspath(path)).parent.parent / "labels" / f"{path.stem}.label"
+    return labels if labels.is_file() else None
 
 
 def _are_wild(values: np.ndarray) -> np.ndarray:

@@ -4,10 +4,8 @@ from typing import BinaryIO, Literal
 
 import numpy as np
 
-from pcnn_triton.io.columns import Columns
+from pcnn_triton.io.columns import Columns, blocks
 from pcnn_triton.io.failures import check_count
-
-_CHUNK = 2**14  # rows: interleaving is several times faster within the cache
 
 
 def read_records(data: bytes, offset: int, dtype: np.dtype, count: int, what: str) -> np.ndarray:
@@ -23,9 +21,9 @@ def write_records(file: BinaryIO, columns: Columns, order: Literal["<", ">"] = "
     """Unpadded. A column may be [N,K]."""
     count = len(next(iter(columns.values())))
     layout = [(name, column.dtype.newbyteorder(order), column.shape[1:]) for name, column in columns.items()]
-    chunk = np.empty(min(count, _CHUNK), layout)
-    for start in range(0, count, _CHUNK):
-        rows = chunk[: count - start]
+    dtype = np.dtype(layout)
+    for rows in blocks(count):
+        records = np.empty(rows.stop - rows.start, dtype)
         for name, column in columns.items():
-            rows[name] = column[start : start + _CHUNK]
-        file.write(rows.data)
+            records[name] = column[rows]
+        file.write(records.data)

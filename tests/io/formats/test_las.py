@@ -1,6 +1,7 @@
 """LAS and LAZ keep what they had, by laspy's reading."""
 
 import dataclasses
+import itertools
 import struct
 import warnings
 
@@ -12,6 +13,9 @@ from pcnn_triton.errors import InputError
 from tests.io.samples import CORNERS, HUGE, TYPES, assert_same, draw, grow, refusal, seeded, some, survey
 
 laspy = pytest.importorskip("laspy")
+laz, reading, writing = (
+    pytest.importorskip(f"pcnn_triton.io.formats.las.{name}") for name in ("laz", "reading", "writing")
+)
 pytestmark = pytest.mark.filterwarnings("ignore:.* leaves out the")
 
 
@@ -197,3 +201,55 @@ def test_rounding_to_the_steps_of_las_is_named(tmp_path):
     assert abs(io.read(tmp_path / "full.las").points - points).max() < 5.1e-8
     with warnings.catch_warnings(action="error"):
         io.write(tmp_path / "measured.las", points.round(4))
+
+
+def drawn_las(path, point_format, count):
+    """Every bit of every record is drawn, except that the flags are zero in the first half."""
+    rng, header = np.random.default_rng(point_format), laspy.LasHeader(point_format=point_format)
+    header.vlrs.append(laspy.VLR("vendor", 7, "notes", b"kept"))
+    data = laspy.LasData(header, laspy.PackedPointRecord.zeros(count, header.point_format))
+    for name, (kind, _) in data.points.array.dtype.fields.items():
+        data.points.array[name] = draw(rng, kind, count)
+    data.withheld[: count // 2] = 0
+    data.write(path)
+    return data
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+@pytest.mark.parametrize("point_format", [0, 3, 6, 8])
+def test_filling_the_classes_changes_nothing_else(tmp_path, monkeypatch, suffix, point_format):
+    for module in (reading, writing):
+        monkeypatch.setattr(module, "BLOCK", 64)
+    for module in (laz, writing):
+        monkeypatch.setattr(module, "BATCH", 200)
+    before, codes = drawn_las(tmp_path / f"0{suffix}", point_format, 500), np.arange(500) % 32
+    for turn in (1, 2):  # the second fills a file that has been filled before
+        confidence = np.linspace(0, 1 / turn, 500, dtype=np.float32)
+        file = io.read(tmp_path / f"{turn - 1}{suffix}")
+        io.write(tmp_path / f"{turn}{suffix}", file.with_filled(Classification=codes // turn, confidence=confidence))
+        after = laspy.read(tmp_path / f"{turn}{suffix}")
+        assert (after.header.version, after.point_format.id) == (before.header.version, point_format)
+        assert list(after.point_format.extra_dimension_names) == ["confidence"] and after.vlrs.get_by_id("vendor")
+        assert np.array_equal(after.classification, codes // turn) and np.array_equal(after.xyz, before.xyz)
+        assert np.array_equal(after.header.maxs, before.xyz.max(0))
+        assert_same(after.confidence, confidence)
+        for name in set(before.point_format.dimension_names) - {"classification"}:
+            assert np.array_equal(after[name], before[name]), name
+
+
+@pytest.mark.parametrize(("point_format", "most"), [(1, 31), (6, 255)])
+def test_a_code_that_the_point_format_cannot_hold_is_refused_early(tmp_path, point_format, most):
+    drawn_las(tmp_path / "a.las", point_format, 9)
+    file = io.read(tmp_path / "a.las")
+    io.check_writable(tmp_path / "b.laz", file.with_filled(classification=most))
+    io.check_writable(tmp_path / "b.ply", file.with_filled(classification=most + 1))
+    for write, code in itertools.product((io.check_writable, io.write), (most + 1, -1)):
+        assert f"0 to {most}, not {code}" in refusal(write, tmp_path / "b.laz", file.with_filled(classification=code))
+    assert not (tmp_path / "b.laz").exists()
+
+
+def test_a_confidence_of_another_type_is_replaced(tmp_path):
+    source = las_with_extra_bytes(tmp_path / "a.las", np.ones((3, 1), "u1"), descriptor(b"Confidence", 1))
+    io.write(tmp_path / "b.las", io.read(source).with_filled(confidence=np.full(3, 0.25, np.float32)))
+    after = laspy.read(tmp_path / "b.las")
+    assert list(after.point_format.extra_dimension_names) == ["Confidence"] and after["Confidence"][0] == 0.25

@@ -5,7 +5,8 @@ import pytest
 
 from pcnn_triton import io
 from pcnn_triton.errors import InputError
-from tests.io.samples import COUNT, CUBE, LABELS, LOCAL, UNIT, refusal
+from tests.io.samples import BYTES, COUNT, CUBE, LABELS, LOCAL, UNIT, refusal
+from tests.support.compare import shared_data
 
 
 def test_lidar_sweeps(saved):
@@ -43,3 +44,21 @@ def test_sweeps_of_five_values_are_never_taken_for_four(tmp_path):
         table.tofile(tmp_path / "five.bin")
         with pytest.raises(InputError, match="--columns"):
             io.read(tmp_path / "five.bin")
+
+
+def test_a_sweep_takes_the_low_half_of_its_labels(tmp_path, monkeypatch):
+    for folder in ("velodyne", "labels"):
+        (tmp_path / folder).mkdir()
+    np.column_stack([LOCAL, CUBE[:, 0]]).astype("<f4").tofile(tmp_path / "velodyne" / "7.bin")
+    monkeypatch.chdir(tmp_path / "velodyne")
+    assert list(io.read("7.bin").columns) == ["intensity"]
+    (BYTES[:, 0] << 16 | 256 + LABELS).astype("<u4").tofile(tmp_path / "labels" / "7.label")
+    assert np.array_equal(io.read("7.bin").columns["label"], 256 + LABELS)
+    (tmp_path / "labels" / "7.label").write_bytes(bytes(8))
+    assert "7.label has 8 bytes" in refusal(io.read, tmp_path / "velodyne" / "7.bin")
+
+
+def test_a_real_sweep_has_its_labels():
+    file = io.read(shared_data("raw_layouts/semantickitti/sequences/08/velodyne/000000.bin"))
+    is_road = file.columns["label"] == 40
+    assert is_road.mean() > 0.1 and np.median(file.points[is_road, 2]) == pytest.approx(-1.73, abs=0.2)

@@ -14,7 +14,7 @@ from laspy import VLR, LasHeader, PointFormat
 from laspy.extradims import get_id_for_extra_dim_type
 from laspy.vlrs.known import ExtraBytesStruct, ExtraBytesVlr
 
-from pcnn_triton.io.columns import unused
+from pcnn_triton.io.columns import Columns, unused
 from pcnn_triton.io.parsing.decoding import decode
 
 _USER, _HIDDEN_USER, _RECORD = "LASF_Spec", "lasf_spec", 4
@@ -109,13 +109,14 @@ def apply(point_format: PointFormat, descriptors: Sequence[ExtraBytesStruct]) ->
     return record
 
 
-def sealed(record: ExtraBytesVlr, array: np.ndarray) -> VLR:
+def sealed(record: ExtraBytesVlr, stored: Columns) -> VLR:
     """The record as plain bytes, with true values in each range that it declares."""
     for descriptor in record.extra_bytes_structs:
         bits = descriptor.MIN_BIT_MASK | descriptor.MAX_BIT_MASK
         if descriptor.data_type == _UNTYPED or not descriptor.options & bits:
             continue
-        for index, values in enumerate(array[descriptor.format_name()].reshape(len(array), -1).T):
+        array = stored[descriptor.format_name()]
+        for index, values in enumerate(array.reshape(len(array), -1).T):
             values = values[~np.isnan(values)]
             values = values if descriptor.no_data is None else values[values != descriptor.no_data[index]]
             if not len(values):

@@ -6,7 +6,7 @@ import numpy as np
 
 from pcnn_triton._common.equal_rows import group_rows
 from pcnn_triton.io.casting import decimal_places
-from pcnn_triton.io.columns import thinned
+from pcnn_triton.io.columns import blocks, thinned
 from pcnn_triton.io.failures import FormatError
 
 _MOST_STEPS = 2**32 - 4
@@ -17,8 +17,11 @@ _RESOLUTION = 1e-6  # of the cloud's size: the coarsest step for coordinates tha
 class Axis(NamedTuple):
     scale: float
     offset: float
-    steps: np.ndarray
     is_rounded: bool = False
+
+    def steps(self, values: np.ndarray) -> np.ndarray:
+        """Not yet rounded."""
+        return (values - self.offset) / self.scale
 
 
 def grid(points: np.ndarray, header: Any = None) -> list[Axis]:
@@ -28,20 +31,20 @@ def grid(points: np.ndarray, header: Any = None) -> list[Axis]:
         cause = f"the {len(rows):,} rows that are not finite, from row {rows[0] + 1:,} on"
         raise FormatError(f"LAS cannot hold {cause}; write .ply or .pcd")
     axes = []
-    for index, values in enumerate(np.ascontiguousarray(points.T)):
-        axis = _fitted(values, header.scales[index], header.offsets[index]) if header else None
-        axes.append(axis or _new_axis(points, index, values))
+    for index, values in enumerate(points.T):
+        axis = Axis(header.scales[index], header.offsets[index]) if header else None
+        if axis is None or not all(_holds(axis, values[rows]) for rows in blocks(len(values))):
+            axis = _new_axis(points, index, np.ascontiguousarray(values))
+        axes.append(axis)
     return axes
 
 
-def _fitted(values: np.ndarray, scale: float, offset: float) -> Axis | None:
-    exact = (values - offset) / scale
+def _holds(axis: Axis, values: np.ndarray) -> bool:
+    exact = axis.steps(values)
     steps = np.rint(exact)
     exact -= steps
-    low, high = steps.min(), steps.max()
-    noise = 1e-3 + 4 * np.spacing(abs(offset) + 2**31 * scale) / scale
-    is_held = low >= -(2**31) and high < 2**31 and max(exact.max(), -exact.min()) <= noise
-    return Axis(scale, offset, steps) if is_held else None
+    noise = 1e-3 + 4 * np.spacing(abs(axis.offset) + 2**31 * axis.scale) / axis.scale
+    return bool(steps.min() >= -(2**31) and steps.max() < 2**31 and max(exact.max(), -exact.min()) <= noise)
 
 
 def _new_axis(points: np.ndarray, index: int, values: np.ndarray) -> Axis:
@@ -59,7 +62,7 @@ def _new_axis(points: np.ndarray, index: int, values: np.ndarray) -> Axis:
     scale, middle = 10.0**-places, low / 2 + high / 2
     has_room = (high - low + 2) / scale < _MOST_STEPS
     offset = round(middle, min(places, 0) if has_room else places)
-    return Axis(scale, offset, np.rint((values - offset) / scale), own is None or own > finest)
+    return Axis(scale, offset, own is None or own > finest)
 
 
 def _size(points: np.ndarray, index: int) -> float:

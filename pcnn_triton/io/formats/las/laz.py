@@ -1,34 +1,32 @@
 """Decompressing LAZ. Its tables are checked first, because lazrs ends the process if it cannot allocate for them."""
 
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 
 import laspy
 import lazrs
-import numpy as np
 
 from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.formats.las import BATCH
 
-_BATCH = 2**20  # points: the file's size does not bound their number, so memory is taken as they arrive
 _UNCHUNKED = 1  # the oldest compressor, which has no table
 
 
-def decompress(path: Path, reader: laspy.LasReader) -> laspy.ScaleAwarePointRecord:
+def decompress(path: Path, reader: laspy.LasReader) -> Iterator[laspy.ScaleAwarePointRecord]:
     header = reader.header
     damaged = FormatError(f"is truncated or damaged: its header promises {header.point_count:,} points")
     try:
         if (largest := _largest_chunk(path, header)) is None:
             raise damaged
-        if largest > _BATCH:  # the parallel reader makes room for a whole chunk
+        if largest > BATCH:  # the parallel reader makes room for a whole chunk
             reader.laz_backend = laspy.LazBackend.Lazrs
-        batches = [batch.array for batch in reader.chunk_iterator(_BATCH)]
+        yield from reader.chunk_iterator(BATCH)
     except BaseException as error:
         # A panic in Rust is no Exception, and its class cannot be imported.
         if isinstance(error, lazrs.LazrsError | struct.error) or type(error).__name__ == "PanicException":
             raise damaged from error
         raise
-    array = batches[0] if len(batches) == 1 else np.concatenate(batches)
-    return laspy.ScaleAwarePointRecord(array, header.point_format, header.scales, header.offsets)
 
 
 def _largest_chunk(path: Path, header: laspy.LasHeader) -> int | None:

@@ -2,16 +2,17 @@
 
 import contextlib
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 
 import laspy
 import numpy as np
 import pyproj
 
-from pcnn_triton.io.columns import flattened
-from pcnn_triton.io.coordinates import stack_points
+from pcnn_triton.io.casting import is_blank
+from pcnn_triton.io.columns import Columns, blocks, flattened
 from pcnn_triton.io.failures import FormatError, check_count
-from pcnn_triton.io.formats.las import extra_bytes
+from pcnn_triton.io.formats.las import BLOCK, extra_bytes
 from pcnn_triton.io.formats.las.laz import decompress
 from pcnn_triton.io.point_file import PointFile
 from pcnn_triton.io.reference_systems import UNSTATED, Units, system_of_text
@@ -29,18 +30,38 @@ def read(path: Path) -> PointFile:
         if descriptors := extra_bytes.take_descriptors(header):
             header.vlrs.append(extra_bytes.apply(header.point_format, descriptors))
         if header.are_points_compressed:
-            records = decompress(path, reader)
+            batches = decompress(path, reader)
         else:
             end = header.start_of_first_evlr if header.number_of_evlrs else size
             check_count(header.point_count, (end - header.offset_to_point_data) // header.point_format.size, "points")
-            records = reader.read_points(-1)
+            batches = reader.chunk_iterator(BLOCK)
+        points, arrays = _unpacked(batches, header)
         waveforms = header.start_of_waveform_data_packet_record
         if header.version.minor == 3 and header.offset_to_point_data < waveforms <= size - 60:
             stream.seek(waveforms)  # LAS 1.3 has this one extended record, which laspy skips
             header.evlrs = laspy.vlrs.vlrlist.VLRList.read_from(stream, 1, extended=True)
-    columns = flattened({name: np.asarray(records[name]) for name in list(header.point_format.dimension_names)[3:]})[0]
-    points, (crs, units) = stack_points([np.asarray(records[axis]) for axis in "xyz"]), _system(header)
-    return PointFile(points, columns, las_header=header, crs=crs, units=units)
+    crs, units = _system(header)
+    return PointFile(points, flattened(arrays)[0], las_header=header, crs=crs, units=units)
+
+
+def _unpacked(batches: Iterable[laspy.ScaleAwarePointRecord], header: laspy.LasHeader) -> tuple[np.ndarray, Columns]:
+    """The points and the other dimensions. Zeros are not copied, so a dimension that is not in use takes no memory."""
+    names = list(header.point_format.dimension_names)[3:]
+    arrays: Columns = {}
+    end = 0
+    for records in (batch[rows] for batch in batches for rows in blocks(len(batch), BLOCK)):
+        start, end = end, end + len(records)
+        for name in names:
+            values = np.ascontiguousarray(records[name])
+            if start == 0:
+                arrays[name] = np.zeros((header.point_count, *values.shape[1:]), values.dtype)
+            if not is_blank(values):
+                arrays[name][start:end] = values
+        if start == 0:  # only now, since a header may promise more points than memory holds
+            points = np.empty((header.point_count, 3))
+        for axis, name in enumerate("xyz"):
+            points[start:end, axis] = np.asarray(records[name])
+    return points, arrays
 
 
 def _check_header(path: Path, size: int) -> int:

@@ -11,11 +11,11 @@ from laspy.vlrs.vlrlist import VLRList
 from pyproj import CRS
 
 from pcnn_triton.io.appearance import COLOURS, colour_names, normal_names, under_names
-from pcnn_triton.io.casting import cast_if_exact, numeric
-from pcnn_triton.io.columns import Columns, flattened, key, plain_name, renamed, without
+from pcnn_triton.io.casting import cast_if_exact, is_blank, numeric
+from pcnn_triton.io.columns import Columns, blocks, flattened, key, plain_name, renamed, without
 from pcnn_triton.io.failures import FormatError
-from pcnn_triton.io.formats.las import extra_bytes
-from pcnn_triton.io.formats.las.grid import grid
+from pcnn_triton.io.formats.las import BATCH, BLOCK, extra_bytes
+from pcnn_triton.io.formats.las.grid import Axis, grid
 from pcnn_triton.io.point_file import PointFile
 
 _NORMALS = ("NormalX", "NormalY", "NormalZ")
@@ -24,9 +24,21 @@ _WAVEFORMS = 65535  # their record's id
 _WAVEFORM_POINTER = 227  # its place in the header
 
 
+def check(file: PointFile) -> list[Axis]:
+    """Raise unless LAS can hold the points and their classes, and return the points' steps."""
+    if file.las_header and "classification" in file.columns:
+        point_format, codes = file.las_header.point_format, file.columns["classification"]
+        dimension = point_format.dimension_by_name("classification")
+        if codes.dtype.kind not in "biuf" or _stored(codes, dimension) is None:
+            wrong = next(code for code in np.unique(codes).tolist() if code not in range(int(dimension.max) + 1))
+            holds = f"point format {point_format.id} holds classification codes from 0 to {dimension.max}"
+            raise FormatError(f"LAS {holds}, not {wrong!r}; use other codes, or write .ply")
+    return grid(file.points, file.las_header)
+
+
 def write(path: Path, file: PointFile) -> list[str]:
     is_compressed = path.suffix.lower() == ".laz"
-    axes = grid(file.points, file.las_header)
+    axes = check(file)
     header = copy.deepcopy(file.las_header) if file.las_header else _new_header(file.crs)
     header.scales, header.offsets = np.array([axis.scale for axis in axes]), np.array([axis.offset for axis in axes])
     header.version = max(header.version, laspy.header.Version(1, 1))  # laspy reads 1.0 but does not write it
@@ -35,27 +47,36 @@ def write(path: Path, file: PointFile) -> list[str]:
         records[:] = [record for record in records if record.user_id != "copc"]
     columns, described = _declare(header, file)
 
-    records = laspy.ScaleAwarePointRecord.zeros(len(file.points), header=header)
-    for name, axis in zip("XYZ", axes, strict=True):
-        records[name] = axis.steps
     if not file.las_header:
-        records["return_number"] = records["number_of_returns"] = np.ones(len(file.points), np.uint8)
-    for name, values in columns.items():
-        (records.array if name in records.array.dtype.names else records)[name] = values
-    if is_compressed and header.point_format.id in (9, 10) and np.ptp(np.asarray(records["scanner_channel"])):
+        columns = dict.fromkeys(("return_number", "number_of_returns"), np.ones(len(file.points), np.uint8)) | columns
+    if is_compressed and header.point_format.id in (9, 10) and np.ptp(columns.get("scanner_channel", 0)):
         raise FormatError("lazrs, which compresses LAZ, damages the wave packets of several channels; write .las")
     if described.extra_bytes_structs:
-        header.vlrs.append(extra_bytes.sealed(described, records.array))
+        header.vlrs.append(extra_bytes.sealed(described, columns))
     # Names in the header are often not ASCII, and their bytes are passed on as they are.
     with (
         open(path, "wb+") as stream,
         laspy.LasWriter(stream, header, is_compressed, encoding_errors="ignore") as writer,
     ):
-        writer.write_points(records)
+        for rows in blocks(len(file.points), BATCH if is_compressed else BLOCK):
+            batch = {name: values[rows] for name, values in columns.items()}
+            writer.write_points(_packed(header, axes, file.points[rows], batch))
     if header.evlrs:
         _append_records(path, header.evlrs, header.version.minor)
     rounded = [axis.scale for axis in axes if axis.is_rounded]
     return [f"coordinates' digits beyond steps of {max(rounded):g}"] if rounded else []
+
+
+def _packed(header: laspy.LasHeader, axes: list[Axis], points: np.ndarray, columns: Columns) -> laspy.PackedPointRecord:
+    batch = laspy.PackedPointRecord.zeros(len(points), header.point_format)
+    for rows in blocks(len(points), BLOCK):
+        records = batch[rows]
+        for name, axis, values in zip("XYZ", axes, points[rows].T, strict=True):
+            records.array[name] = np.rint(axis.steps(values))
+        for name, values in columns.items():
+            if not is_blank(values[rows]):
+                (records.array if name in records.array.dtype.names else records)[name] = values[rows]
+    return batch
 
 
 def _append_records(path: Path, records: VLRList, minor_version: int) -> None:
