@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pcnn_triton import io
-from pcnn_triton.commands import console
+from pcnn_triton.commands import console, processes
 from pcnn_triton.errors import InputError
 from pcnn_triton.training import pictures
 from pcnn_triton.training.prediction import Predictor
@@ -27,38 +27,44 @@ def run(
     **options: Any,
 ) -> int:
     """A file that cannot be used is reported and the others go on; the exit status is then 2."""
-    predictor = Predictor(run, console.choose_device(device))
-    task = predictor.task
-    task.check_prediction(options, Report(console.note))
-    if picture:
-        pictures.check_drawable(picture, overwrite)
-    targets = _targets(files, out, task.result_name, overwrite)
+    with processes.joined() as team:
+        predictor = Predictor(run, console.choose_device(device or team.device))
+        task, is_main = predictor.task, team.rank == 0
+        task.check_prediction(options, Report(console.note) if is_main else Report())
+        if picture:
+            pictures.check_drawable(picture, overwrite)
+        targets = _targets(files, out, task.result_name, overwrite)
+        team.gather([])  # or one process would find that another's results exist
 
-    results = []
-    panels: list[pictures.Panel] = []
-    with console.progress("Predicting") as update:
-        for done, (path, target) in enumerate(zip(files, targets, strict=True)):
-            report = Report(console.note, update).part(done, len(files))
-            report.progress(0, 1)
-            try:
-                file = io.read(path, columns=options.get("columns"))
-                prediction = task.predict(predictor.model, file, options, report)
-                if target:
-                    io.write(target, task.with_answers(file, prediction, target), overwrite=overwrite)
-            except (InputError, OSError) as error:
-                console.note(f"pcnn: {error}")
-                continue
-            answer = {"label": prediction.label, "probabilities": prediction.probabilities}
-            results.append({"file": str(path)} | ({"output": str(target)} if target else answer))
-            if not as_json:
-                print(f"{path}: {target or prediction.likeliest(_SHOWN_CLASSES)}", flush=True)
-            if picture and len(panels) < _DRAWN_FILES:
-                panels.append(task.panel(path.name, file, prediction, options))
+        mine = range(team.rank, len(files), team.size)
+        outcomes: list[tuple[int, dict[str, Any], pictures.Panel | None]] = []
+        with console.progress("Predicting", is_main) as update:
+            for done, index in enumerate(mine):
+                path, target, report = files[index], targets[index], Report(console.note, update).part(done, len(mine))
+                report.progress(0, 1)
+                try:
+                    file = io.read(path, columns=options.get("columns"))
+                    prediction = task.predict(predictor.model, file, options, report)
+                    if target:
+                        io.write(target, task.with_answers(file, prediction, target), overwrite=overwrite)
+                except (InputError, OSError) as error:
+                    console.note(f"pcnn: {error}")
+                    continue
+                if not as_json:
+                    print(f"{path}: {target or prediction.likeliest(_SHOWN_CLASSES)}\n", end="", flush=True)
+                answer = {"label": prediction.label, "probabilities": prediction.probabilities}
+                entry = {"file": str(path)} | ({"output": str(target)} if target else answer)
+                is_drawn = picture and len(outcomes) < _DRAWN_FILES
+                outcomes.append((index, entry, task.panel(path.name, file, prediction, options) if is_drawn else None))
+                del file, prediction  # or two large files would be in memory at once
+        outcomes = sorted(team.gather(outcomes))
+    if not is_main:
+        return 0
     if as_json:
-        print(json.dumps({"predictions": results}))
-    if picture and panels:
-        task.draw_panels(picture, panels, options)
-    return 0 if len(results) == len(files) else 2
+        print(json.dumps({"predictions": [entry for _, entry, _ in outcomes]}))
+    if picture and (panels := [panel for _, _, panel in outcomes if panel]):
+        task.draw_panels(picture, panels[:_DRAWN_FILES], options)
+    return 0 if len(outcomes) == len(files) else 2
 
 
 def _targets(files: list[Path], out: Path | None, column: str | None, overwrite: bool) -> list[Path] | list[None]:

@@ -1,8 +1,10 @@
 """`pcnn predict`."""
 
+import json
+
 import pytest
 
-from tests.support.folders import pcnn
+from tests.support.folders import launch_two, pcnn
 
 pytestmark = pytest.mark.usefixtures("quick_training")
 
@@ -12,3 +14,25 @@ def test_a_bad_file_does_not_stop_the_others(classified, capsys, tmp_path):
     assert pcnn("predict", run, tmp_path / "gone.ply", data / "cone" / "test" / "0.npy") == 2
     output = capsys.readouterr()
     assert "gone.ply" in output.err and "0.npy: " in output.out and "%" in output.out
+
+
+def test_two_processes_share_the_files(classified, console, tmp_path):
+    run, files, script = classified[0], sorted(classified[1].glob("*/test/*.npy"))[4:9], tmp_path / "rank.py"
+    script.write_text(f"""
+import os, sys, pcnn_triton_cli
+from pcnn_triton import io
+read = io.read
+def read_and_tell(path, **options):
+    with open(os.path.join({str(tmp_path)!r}, os.environ["RANK"]), "a") as log:
+        print(path, file=log)
+    return read(path, **options)
+io.read = read_and_tell
+sys.exit(pcnn_triton_cli.main())
+""")
+    predict = "predict", run, *files, "--device", "cpu"
+    shared = json.loads(launch_two(script, *predict, "--json", "--picture", tmp_path / "all.png").stdout)
+    for found, alone in zip(shared["predictions"], console.json(*predict)["predictions"], strict=True):
+        assert found == alone | {"probabilities": pytest.approx(alone["probabilities"], abs=1e-5)}
+    for rank in range(2):
+        assert (tmp_path / str(rank)).read_text().splitlines() == list(map(str, files[rank::2]))
+    assert (tmp_path / "all.png").stat().st_size > 5000

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import json
+import os
+import socket
 from pathlib import Path
 from types import MappingProxyType
 
@@ -17,6 +19,7 @@ from pcnn_triton.training.run_folder import RunFolder
 from pcnn_triton.training.shapes import planning
 from pcnn_triton.training.synthetic.shapes import NAMES, random_shapes
 from pcnn_triton.training.tasks import find_task
+from tests.support.subprocesses import run_python
 
 POINTS = 64
 CLASSES = ("cone", "=torus $x^$")  # users' names must stay text
@@ -86,6 +89,16 @@ def second_half_zeroed(contents):
 
 def pcnn(*arguments):
     return pcnn_triton_cli.main(list(map(str, arguments)))
+
+
+def launch_two(*arguments):
+    """Two processes under torchrun, which meet on a free port of this machine."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo" if os.path.exists("/sys/class/net/lo") else "lo0")
+        return run_python(*launcher, *arguments)
 
 
 @contextlib.contextmanager
