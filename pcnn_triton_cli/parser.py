@@ -65,9 +65,12 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=number(int, 0, 2**32), help="default: 0")
     add("--cpu", action="store_true", help="do not use a GPU")
     add("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="auto takes the faster")
-    add = parser.add_argument_group("the recipe", "Each default is the preset's.").add_argument
+    recipe = parser.add_argument_group("the recipe", "Each default is the preset's.")
+    add, add_length = recipe.add_argument, recipe.add_mutually_exclusive_group().add_argument
     add("--preset", metavar="NAME", help="the network and its recipe, such as paper (default: the best)")
-    add("--epochs", type=number(int, 1), metavar="N")
+    add_length("--minutes", type=number(float, 0.01), metavar="M", help="fit the training to this much wall time")
+    add_length("--epochs", type=number(int, 1), metavar="N")
+    add_length("--steps", type=number(int, 1), metavar="N")
     add("--batch-size", type=number(int, 2), metavar="N", help="shapes in a step, over all processes")
     add("--learning-rate", type=number(float, 1e-9, 10), metavar="RATE", help="at its peak")
     add("--points", type=number(int, 16, _MAX_POINTS), metavar="N", help="drawn from each shape")

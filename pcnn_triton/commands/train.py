@@ -59,7 +59,7 @@ def run(
         machine = f"{'bfloat16' if bfloat16 else 'float32'}, on {processes} × {device.type}"
         note(f"{training.description}\nPreset {config.preset}: {size}, {machine}.")
         if trainer.step:
-            note(f"Resuming at step {trainer.step:,} of {trainer.steps:,}.")
+            note(f"Resuming at {trainer.place}.")
         try:
             with console.progress("Training", is_main) as update:
                 trainer.run(Report(note, update))
@@ -67,9 +67,9 @@ def run(
             again = shlex.join(["pcnn", "train", task, str(data), "--out", str(out), "--resume"])
             again += (" --cpu" if cpu else "") + ("" if precision == "auto" else f" --precision {precision}")
             again = again if processes == 1 else "the same launch, with --resume"
-            note(f"Saved at step {trainer.step:,} of {trainer.steps:,}. To continue: {again}")
+            note(f"Saved at {trainer.place}. To continue: {again}")
             raise
-    note(f"The run is in {out}. Its training took {trainer.seconds / 60:.1f} minutes.")
+    note(f"The run is in {out}. Its training took {trainer.seconds / 60:.1f} minutes and {trainer.step:,} steps.")
     accelerator.end_training()
 
 

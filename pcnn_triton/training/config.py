@@ -16,9 +16,9 @@ Options = dict[str, Any]
 
 @dataclass(frozen=True)
 class Schedule:
-    """A short warm-up, then a straight line down to zero."""
+    """A short warm-up, then a straight line down to zero. Its length is in epochs, steps or minutes."""
 
-    epochs: int
+    epochs: int | None = None
     batch_size: int = 32
     learning_rate: float = 2e-3
     optimiser: str = "adamw"  # or "muon", which leaves the first and last layers and the norms to AdamW
@@ -26,6 +26,12 @@ class Schedule:
     label_smoothing: float = 0.0
     averaging: float = 0.02  # the saved weights are a moving average over about this share of the steps
     largest_gradient: float | None = None  # a longer one is shortened to this
+    steps: int | None = None
+    minutes: float | None = None  # of wall time, with validation and saving
+
+    def __post_init__(self) -> None:
+        if [self.epochs, self.steps, self.minutes].count(None) != 2:
+            raise ValueError("a schedule has exactly one of epochs, steps and minutes")
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Choices:
 
     preset: str
     epochs: int | None = None
+    steps: int | None = None
+    minutes: float | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
     seed: int = 0
@@ -48,12 +56,15 @@ class Choices:
 
     def settings(self, task: str, preset: Preset) -> dict[str, Any]:
         """The fields of `Config` that do not depend on the data."""
+        schedule = preset.schedule
+        if self.epochs or self.steps or self.minutes:
+            schedule = dataclasses.replace(schedule, epochs=self.epochs, steps=self.steps, minutes=self.minutes)
         return {
             "task": task,
             "preset": self.preset,
             "network": preset.network.__name__,
             "options": preset.options,
-            "schedule": self.applied_to(preset.schedule),
+            "schedule": self.applied_to(schedule),
             "seed": self.seed,
             "start_from": self.start_from and str(self.start_from),
         }

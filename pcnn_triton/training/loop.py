@@ -1,4 +1,4 @@
-"""The training loop. Every random choice follows from the seed and the step, so a resumed run is the same run."""
+"""The training loop. Every random choice follows from the seed and the step, and not from the clock."""
 
 import contextlib
 import copy
@@ -19,13 +19,14 @@ from pcnn_triton.errors import InputError
 from pcnn_triton.models.inputs import Inputs
 from pcnn_triton.training.hardware import default_device
 from pcnn_triton.training.optimiser import Optimiser
+from pcnn_triton.training.pacing import pace_of
 from pcnn_triton.training.run_folder import Checkpoint, RunFolder
 from pcnn_triton.training.task import Report, TrainingSet
 from pcnn_triton.training.tasks import read_task
 
 _SAVE_SECONDS = 60
-_REPORT_SECONDS = 5  # between saves of the weights, metrics and curves, which would slow very short epochs
 _NOTED_EPOCHS = 100
+_NEARLY_DONE = 0.999
 _BATCH_STREAM = 1  # of random numbers
 
 
@@ -42,8 +43,7 @@ class Trainer:
         self._data, self._task, self._config, self._folder = data, task, task.config, folder
         self._accelerator, self._bfloat16 = accelerator, bfloat16
         self._share = slice(accelerator.process_index, None, accelerator.num_processes)
-        self.steps = schedule.epochs * data.epoch_steps
-        self.step, self.seconds = 0, 0.0
+        self.step, self.seconds, self._is_over = 0, 0.0, False
         self.rows: list[dict[str, float]] = []
         self._loss_sum = torch.zeros((), device=accelerator.device)
 
@@ -55,49 +55,65 @@ class Trainer:
         for inputs in self._model.modules():
             if isinstance(inputs, Inputs):
                 inputs.check = False  # the data was checked when it was loaded, and a check waits for the GPU
-        self._optimiser = Optimiser(self._model, schedule, self.steps)
+        self._optimiser = Optimiser(self._model, schedule)
         self._stateful: dict[str, Any] = {"model": self._model, "average": self.average, "optimiser": self._optimiser}
+        self._pace = pace_of(schedule, data.epoch_steps, checkpoint.progress.get("pace", {}) if checkpoint else {})
         if checkpoint:
             self._restore(checkpoint)
         norms = (module for module in self._model.modules() if isinstance(module, torch.nn.BatchNorm1d))
         self._norms = [(norm, norm.momentum) for norm in norms if norm.momentum is not None]
         self._replica = accelerator.prepare(self._model)
         self._averaged, self._current = (list(model.state_dict().values()) for model in (self.average, self._model))
-        self._saved_at = -math.inf
+        self._saved_at, self._began = self.seconds, 0.0
+
+    @property
+    def place(self) -> str:
+        """How far the run has come, in words."""
+        if minutes := self._config.schedule.minutes:
+            return f"step {self.step:,}, after {self.seconds / 60:.1f} of {minutes:g} minutes"
+        return f"step {self.step:,} of {self._pace.steps:,}"
 
     def run(self, report: Report) -> None:
         """Ctrl-C or a termination signal finishes the step, saves, and raises KeyboardInterrupt."""
-        self._saved_at = time.monotonic()
-        began = self._saved_at - self.seconds
+        self._began = time.monotonic() - self.seconds
         with _deferred_stop() as stop:
-            while self.step < self.steps and not self._is_any_stopping(stop):
+            is_stopping = False
+            while not (self._is_over or is_stopping):
+                began = self.seconds
                 self.train_step()
                 self.step += 1
-                report.progress(self.step, self.steps)
-                is_epoch_over = self.step % self._data.epoch_steps == 0
-                scores = self._epoch_scores() if is_epoch_over else {}
-                now = time.monotonic()
-                self.seconds = now - began
-                if is_epoch_over:
-                    self.rows.append({"epoch": len(self.rows) + 1, "seconds": round(self.seconds, 1)} | scores)
-                    self._note_epoch(report)
-                wait = _SAVE_SECONDS if not is_epoch_over else _REPORT_SECONDS if len(self.rows) > 1 else 0
-                if now - self._saved_at >= wait and self.step < self.steps:
+                is_stopping = self._agree(stop)
+                self._pace.stepped(self.seconds - began)
+                self._is_over = self._left() < 1
+                report.progress(self._done(), 1)
+                if self._is_over or self._pace.is_validation_due(self.step, self.seconds):
+                    self._validate(stop, report)
+                elif self.seconds - self._saved_at > _SAVE_SECONDS:
                     self._save()
             self._save()
-        if self.step < self.steps:
+        if not self._is_over:
             raise KeyboardInterrupt
+
+    def _left(self) -> float:
+        return self._pace.left(self.step, self.seconds)
+
+    def _done(self) -> float:
+        return 1.0 if self._is_over else min(max(1 - self._left() / self._pace.steps, 0), _NEARLY_DONE)
 
     def next_batch(self) -> Any:
         random = np.random.default_rng([self._config.seed, _BATCH_STREAM, self.step, self._share.start])
         torch.manual_seed(random.integers(2**62))
         return self._data.batch(self.step, self._share, random)
 
-    def _is_any_stopping(self, stop: threading.Event) -> bool:
-        """A signal reaches the processes at different moments, and they must all stop at the same step."""
+    def _agree(self, stop: threading.Event) -> bool:
+        """Takes the first process's time, and says if any has had a signal. All must do the same at every step."""
+        self.seconds = time.monotonic() - self._began
         if self._accelerator.num_processes == 1:
             return stop.is_set()
-        return bool(self._accelerator.reduce(self._loss_sum.new_tensor(stop.is_set()), "sum"))
+        mine = [self.seconds if self._accelerator.is_main_process else 0, stop.is_set()]
+        total = self._accelerator.reduce(self._loss_sum.new_tensor(mine, dtype=torch.float64), "sum")
+        self.seconds, signals = total.tolist()
+        return signals > 0
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self._accelerator.device.type, torch.bfloat16, enabled=self._bfloat16)
@@ -110,30 +126,40 @@ class Trainer:
             outputs = self._task.outputs(self._replica, batch)
         loss = self._task.loss(outputs, batch)
         self._accelerator.backward(loss)
-        self._optimiser.step(self.step)
+        self._optimiser.step(self.step, max(self._left(), 1), self._pace.steps)
         self._loss_sum += loss.detach()
         # Early on, the average is over a share of the steps so far.
-        horizon = min(self._config.schedule.averaging * self.steps, self.step / 4)
+        horizon = min(self._config.schedule.averaging * self._pace.steps, self.step / 4)
         _move_average(self._averaged, self._current, 1 / max(horizon, 1))
 
-    def _epoch_scores(self) -> dict[str, float]:
-        loss = float(self._accelerator.reduce(self._loss_sum, "mean")) / self._data.epoch_steps
+    def _validate(self, stop: threading.Event, report: Report) -> None:
+        began, epoch_steps = self.seconds, self._data.epoch_steps
+        steps = self.step - (round(self.rows[-1]["epoch"] * epoch_steps) if self.rows else 0)
+        loss = float(self._accelerator.reduce(self._loss_sum, "mean")) / steps
         self._require_finite(loss)
         self._loss_sum.zero_()
-        scores = {"learning_rate": self._optimiser.rate(self.step - 1), "training_loss": loss}
         with self._autocast():
             records = gather_object(self._data.validate(self.average, self._share))
         curves = self._data.curves(records) if records else {}
-        return scores | {f"validation_{name}": value for name, value in curves.items()}
+        self._agree(stop)
+        row = {"epoch": self.step / epoch_steps} | ({} if self._config.schedule.epochs else {"step": self.step})
+        row |= {"seconds": round(self.seconds, 1), "learning_rate": self._optimiser.rate, "training_loss": loss}
+        self.rows.append(row | {f"validation_{name}": value for name, value in curves.items()})
+        self._note(loss, curves, report)
+        if not self._is_over:
+            if len(self.rows) == 1 or self.seconds - self._saved_at >= self._pace.save_seconds:
+                self._save()
+                self._agree(stop)
+            self._pace.validated(began, self.seconds)
+            self._is_over = self._left() < 1
 
-    def _note_epoch(self, report: Report) -> None:
-        row, epochs = self.rows[-1], self._config.schedule.epochs
-        if (epochs - row["epoch"]) % math.ceil(epochs / _NOTED_EPOCHS) == 0:
-            scores = [f"{name.removeprefix('validation_')} {row[name]:.4f}" for name in row if "validation_" in name]
-            held_out = f"; validation {', '.join(scores).replace('_', ' ')}" if scores else ""
-            report.note(
-                f"epoch {row['epoch']}/{epochs}, {self.seconds:.0f} s: loss {row['training_loss']:.4f}{held_out}"
-            )
+    def _note(self, loss: float, curves: dict[str, float], report: Report) -> None:
+        epochs = self._config.schedule.epochs
+        most = epochs or math.ceil((self._config.schedule.steps or 1) / self._data.epoch_steps)
+        if (most - len(self.rows)) % math.ceil(most / _NOTED_EPOCHS) == 0:
+            place = f"epoch {len(self.rows)}/{epochs}" if epochs else f"step {self.step:,}"
+            scores = ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in curves.items())
+            report.note(f"{place}, {self.seconds:.0f} s: loss {loss:.4f}" + (scores and f"; validation {scores}"))
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
@@ -143,11 +169,12 @@ class Trainer:
         self._require_finite(float(self._loss_sum))
         if self._accelerator.is_main_process:
             progress = {"step": self.step, "seconds": self.seconds, "loss": float(self._loss_sum), "rows": self.rows}
+            progress |= {"is_over": self._is_over, "pace": self._pace.state()}
             states = {name: part.state_dict() for name, part in self._stateful.items()}
             self._folder.write_checkpoint(Checkpoint(states, progress))
             if self.rows:
-                self._folder.write_results(self.average, self.rows)
-        self._saved_at = time.monotonic()
+                self._folder.write_results(self.average, self.rows, self._done())
+        self._saved_at = self.seconds
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         try:
@@ -155,6 +182,7 @@ class Trainer:
                 part.load_state_dict(checkpoint.states.get(name, {}))
             self.step, self.seconds, self.rows = (checkpoint.progress[name] for name in ("step", "seconds", "rows"))
             self._loss_sum.fill_(checkpoint.progress["loss"])
+            self._is_over = checkpoint.progress.get("is_over", self._left() < 1)
         except (KeyError, RuntimeError, ValueError) as error:
             raise InputError(f"{self._folder.checkpoint} does not belong to {self._folder.config}") from error
 

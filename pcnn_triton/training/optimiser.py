@@ -11,8 +11,8 @@ _LEAST_MUON_SIDE = 16
 
 
 class Optimiser:
-    def __init__(self, model: nn.Module, schedule: Schedule, steps: int) -> None:
-        self._model, self._peak, self._steps = model, schedule.learning_rate, steps
+    def __init__(self, model: nn.Module, schedule: Schedule) -> None:
+        self._model, self._peak, self.rate = model, schedule.learning_rate, 0.0
         self._largest_gradient = schedule.largest_gradient
         parameters = list(model.parameters())
         weights = [parameter for parameter in parameters if parameter.ndim > 1]
@@ -28,16 +28,14 @@ class Optimiser:
         if hidden:
             self._parts.append(Muon(hidden, schedule.weight_decay))
 
-    def rate(self, step: int) -> float:
-        rising, falling = (step + 1) / (_WARM_UP * self._steps), (self._steps - step) / ((1 - _WARM_UP) * self._steps)
-        return self._peak * min(rising, falling, 1)
-
-    def step(self, step: int) -> None:
+    def step(self, step: int, left: float, steps: float) -> None:
+        """`left` counts this step, and `steps` those of the whole run."""
+        self.rate = self._peak * min((step + 1) / (_WARM_UP * steps), left / ((1 - _WARM_UP) * steps), 1)
         if self._largest_gradient:
             nn.utils.clip_grad_norm_(self._model.parameters(), self._largest_gradient)
         for part in self._parts:
             for group in part.param_groups:
-                group["lr"] = self.rate(step)
+                group["lr"] = self.rate
             part.step()
         self._model.zero_grad()
 

@@ -70,13 +70,14 @@ def draw_clouds(
 def draw_curves(path: Path, rows: Sequence[dict[str, float]]) -> None:
     losses = [name for name in rows[0] if name.endswith("_loss")]
     charts = [losses] + [[name] for name in rows[0] if name.startswith("validation_") and name not in losses]
+    unit = "step" if "step" in rows[0] else "epoch"
     with _figure(path, 4 * len(charts), 3.2, layout=None) as figure:  # a fitted layout would double the time
         figure.subplots_adjust(0.16 / len(charts), 0.15, 0.98, 0.95, wspace=0.25)
         for index, names in enumerate(charts):
-            axes = figure.add_subplot(1, len(charts), index + 1, xlabel="epoch")
+            axes = figure.add_subplot(1, len(charts), index + 1, xlabel=unit)
             for name in names:
                 values = [row[name] for row in rows]
-                axes.plot([row["epoch"] for row in rows], values, ".-", label=name.replace("_", " "))
+                axes.plot([row[unit] for row in rows], values, ".-", label=name.replace("_", " "))
             axes.locator_params(axis="x", integer=True, min_n_ticks=1)
             axes.legend()
 

@@ -32,10 +32,11 @@ class Predictor:
         self.config = self.task.config
         self.model, progress = self.task.folder.read_model(self.task.build)
         self.model.to(device or default_device())
-        self.epochs = progress.get("epoch", self.config.schedule.epochs)
-        if self.epochs < (planned := self.config.schedule.epochs):
-            had = f"has had only {self.epochs} of its {planned} epochs"
-            warnings.warn(f"{run} is unfinished: it {had}; pcnn train --resume continues it", stacklevel=2)
+        planned, done = self.config.schedule.epochs, progress.get("done", 1)
+        self.epochs = progress.get("epoch", planned or 0)
+        if done < 1 or self.epochs < (planned or 0):
+            had = f"{self.epochs:g} of its {planned} epochs" if planned else f"{done:.1%} of its training"
+            warnings.warn(f"{run} is unfinished: it has had only {had}; pcnn train --resume continues it", stacklevel=2)
 
     def __call__(self, source: PointsOrFile, **options: Any) -> Prediction:
         """The options are those of `predict`."""

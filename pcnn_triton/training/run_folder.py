@@ -58,7 +58,7 @@ class RunFolder:
     def read_model(self, build: Callable[[], nn.Module]) -> tuple[nn.Module, dict[str, Any]]:
         """The model in eval mode, and how far its training had come."""
         if not self.weights.is_file():
-            raise InputError(f"{self.path} has no {self.weights.name} yet: finish an epoch with pcnn train --resume")
+            raise InputError(f"{self.path} has no {self.weights.name} yet: continue it with pcnn train --resume")
         tensors, progress = read_tensors(self.weights)
         try:
             with torch.random.fork_rng(devices=[]), torch.device("cpu"):  # the initial weights are thrown away
@@ -68,8 +68,9 @@ class RunFolder:
             raise InputError(f"{self.weights} does not fit {self.config.name}: {str(error)[:200]}") from error
         return model.eval(), progress
 
-    def write_results(self, model: nn.Module, rows: list[dict[str, float]]) -> None:
-        write_tensors(self.weights, model.state_dict(), {"epoch": len(rows)})
+    def write_results(self, model: nn.Module, rows: list[dict[str, float]], done: float = 1.0) -> None:
+        """`done` is the share of its training that the model has had."""
+        write_tensors(self.weights, model.state_dict(), {"epoch": rows[-1]["epoch"], "done": done})
         with _replacing(self.metrics) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
             writer.writeheader()

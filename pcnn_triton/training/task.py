@@ -54,7 +54,7 @@ class TrainingSet(ABC):
     """A task's training and held-out data. `share` picks this process's items, as in `range(count)[share]`."""
 
     task: "Task"
-    epoch_steps: int  # between validations, if the data has no epoch of its own
+    epoch_steps: int  # between validations, unless the clock sets those; any number, if the data has no epochs
     description: str
 
     @abstractmethod
@@ -155,7 +155,8 @@ class Task(ABC):
         before = self.config.choices()
         for name, value in given(options).items():
             if value != before.get(name):
-                setting = f"{name.replace('_', ' ')} {before.get(name)}"
+                words = name.replace("_", " ")
+                setting = f"no {words}" if before.get(name) is None else f"{words} {before[name]}"
                 raise InputError(f"{self.folder.path} was started with {setting}, and cannot resume with {value}")
 
 

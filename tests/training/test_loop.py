@@ -3,7 +3,6 @@
 import errno
 import os
 import signal
-import socket
 from pathlib import Path
 
 import pytest
@@ -11,8 +10,7 @@ import torch
 
 import pcnn_triton
 from pcnn_triton import io
-from tests.support.folders import pcnn, results, second_half_zeroed, write_balls, write_classes
-from tests.support.subprocesses import run_python
+from tests.support.folders import launch_two, pcnn, results, second_half_zeroed, write_balls, write_classes
 
 pytestmark = pytest.mark.usefixtures("quick_training")
 loop = pytest.importorskip("pcnn_triton.training.loop", exc_type=ModuleNotFoundError)
@@ -105,10 +103,7 @@ def test_a_full_disk_names_the_file(train, tmp_path, console, monkeypatch, metho
 
 
 @pytest.mark.filterwarnings("ignore:.*is unfinished")
-def test_two_processes_train_one_model_and_stop_together(train, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if os.path.exists("/sys/class/net/lo") else "lo0")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+def test_two_processes_train_one_model_and_stop_together(train, tmp_path):
     script = tmp_path / "rank.py"
     script.write_text(f"""
 import os, signal, sys, torch, pcnn_triton_cli
@@ -129,10 +124,31 @@ from tests.support.folders import tiny_presets
 with tiny_presets():
     sys.exit(pcnn_triton_cli.main() != 130)
 """)
-    launcher = "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port
-    log = run_python(*launcher, script, *train("run")).stderr
+    log = launch_two(script, *train("run")).stderr
     assert "on 2 × cpu" in log and log.count("epoch 2/3") == 1 and "Saved at step 5 of 6" in log
     (first, points), (second, other_points) = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert len(points) < 3 * 64 and not torch.equal(points, other_points)
     torch.testing.assert_close(list(pcnn_triton.Predictor(tmp_path / "run", "cpu").model.parameters()), first)
+
+
+def test_two_processes_with_different_clocks_agree_on_a_timed_run(tmp_path):
+    data, script = write_classes(tmp_path / "data", (("train", 6),)), tmp_path / "rank.py"
+    script.write_text(f"""
+import itertools, os, sys, types, torch, pcnn_triton_cli
+from pcnn_triton.training import loop
+rank = int(os.environ["RANK"])
+loop.time = types.SimpleNamespace(monotonic=itertools.count(0, 2 + 5 * rank).__next__)
+run = loop.Trainer.run
+def run_and_tell(trainer, report):
+    run(trainer, report)
+    torch.save([trainer.rows, list(trainer.average.parameters())], os.path.join({str(tmp_path)!r}, f"{{rank}}.pt"))
+loop.Trainer.run = run_and_tell
+from tests.support.folders import tiny_presets
+with tiny_presets():
+    sys.exit(pcnn_triton_cli.main())
+""")
+    launch_two(script, "train", "classify", data, "--out", tmp_path / "run", "--minutes", 1, "--batch-size", 4, "--cpu")
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert first[0][-1]["step"] > 20 and 54 <= first[0][-1]["seconds"] <= 60

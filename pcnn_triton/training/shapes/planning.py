@@ -61,8 +61,10 @@ def plan(
     """`data` is already split."""
     preset, training, validation = kind.presets[choices.preset], data.train, data.validation
     assert training is not None
-    needed = math.ceil(preset.least_steps / steps_per_epoch(training, choices.batch_size or preset.schedule.batch_size))
-    schedule = dataclasses.replace(preset.schedule, epochs=max(preset.schedule.epochs, needed))
+    schedule = preset.schedule
+    if schedule.epochs:
+        needed = math.ceil(preset.least_steps / steps_per_epoch(training, choices.batch_size or schedule.batch_size))
+        schedule = dataclasses.replace(schedule, epochs=max(schedule.epochs, needed))
     points = min(choices.points or preset.points, _largest(training, validation))
     content = splitting.digest(training, validation), len(training), len(validation or ()), choices.validation
     source = Provenance(str(path), *content, place(path), data.published, data.label, choices.columns, choices.units)
