@@ -1,6 +1,5 @@
 """What the Gaussian kernels are given: run-time tensors, and the compile-time shape of the job."""
 
-import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
@@ -13,14 +12,20 @@ from pcnn_triton_kernels.taps import Taps
 from pcnn_triton_kernels.tiles import Tile, power_of_2
 
 
-class Side(NamedTuple):
+class Points(NamedTuple):
     """Points in spatial order, cloud after cloud."""
 
-    points: int
-    order: Tensor  # [P]: the row of values that belongs to each position
-    ptr: Tensor  # [B+1]
-    coords: Tensor  # [D,padded]
-    split: Tensor | None  # [2D,padded]: float64 coordinates as float32, then what that rounding left out
+    order_ptr: Any  # [P]: the row of values that belongs to each position
+    cloud_ptr: Any  # [B+1]: the position where each cloud begins
+    coords_ptr: Any  # [D,stride]
+    stride: Any
+    # [2D,stride]: float64 coordinates as float32, then what that rounding left out. Triton 3.6 cannot return a None.
+    split_ptr: Any = 0
+
+
+class Side(NamedTuple):
+    size: int
+    points: Points
     boxes: Tensor  # [2D,nodes] as (low, -high), level after level, leaves first
     depth: int  # of the levels that are filled
 
@@ -29,66 +34,56 @@ class Problem(NamedTuple):
     targets: Side
     sources: Side
     taps: Taps  # with contiguous offsets
+    has_residual: bool  # whether the points have a `split_ptr`
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+class Arrays(NamedTuple):
+    """A problem as a kernel reads it: a program owns some of the rows, and walks the columns' boxes."""
+
+    rows: Points
+    columns: Points
+    boxes_ptr: Any
+    nodes: Any
+    sigma_ptr: Any
+    offsets_ptr: Any
+    width_ptr: Any
+
+
+@functools.cache  # one object for each set of values, so that Triton's cache can look it up by identity
 class Spec:
     """Each distinct value compiles once, so no point count may appear here."""
 
-    dims: int
-    offsets: int
-    grid: tuple[int, ...]
-    grid_strides: tuple[int, ...]
-    orders: tuple[tuple[int, ...], ...]
-    derivatives: int  # len(orders)
-    channels: int
-    rows_are_targets: bool  # otherwise a program owns sources, and loops over targets
-    row_taps: int  # rows for each point that a program owns
-    column_taps: int
-    is_chunk: bool  # targets' values are indexed from the chunk's first position, not through `order`
-    has_residual: bool
-    depth: int
-    precision: str
-    rows: int
-    columns: int
-    channel_block: int
-    box_points: int
-    offset_block: int
+    def __init__(
+        self,
+        offsets_shape: tuple[int, ...],
+        grid: tuple[int, ...],
+        orders: tuple[tuple[int, ...], ...],
+        tile: Tile,
+        channels: int,
+        rows_are_targets: bool,  # otherwise a program owns sources, and loops over targets
+        row_taps: int,  # rows for each point that a program owns
+        is_chunk: bool,  # targets' values are indexed from the chunk's first position, not through `order_ptr`
+        has_residual: bool,
+        depth: int,
+        precision: str,
+    ) -> None:
+        self.offsets, self.dims = offsets_shape
+        self.grid, self.orders, self.derivatives = grid or (1,) * self.dims, orders, len(orders)
+        self.grid_strides = tuple(math.prod(self.grid[axis + 1 :]) for axis in range(self.dims))
+        self.rows_are_targets, self.row_taps, self.is_chunk = rows_are_targets, row_taps, is_chunk
+        self.column_taps = 1 if rows_are_targets else self.offsets * len(orders)
+        self.channels, self.has_residual, self.depth, self.precision = channels, has_residual, depth, precision
+        self.rows, self.columns, self.channel_block = tile.rows, tile.columns, tile.channels
+        self.box_points = min(power_of_2(tile.rows // row_taps + 2), tile.rows)
+        self.offset_block = min(power_of_2(self.offsets), 32)
+        vars(self).update({name: _constant(value) for name, value in vars(self).items()})
+
+    def __repr__(self) -> str:
+        return f"Spec({vars(self)})"  # the key of Triton's cache on disk
 
 
-@functools.cache
-def _spec(
-    filter: tuple[Any, ...], tile: Tile, channels: int, roles: tuple[bool, int, bool], tree: tuple[bool, int], mode: str
-) -> Spec:
-    """One object for each set of values, so that Triton's cache can look it up by identity."""
-    ((offsets, dims), grid, orders), (rows_are_targets, row_taps, is_chunk), (has_residual, depth) = filter, roles, tree
-    grid = grid or (1,) * dims
-
-    def constant(value: Any) -> Any:
-        return tuple(map(constant, value)) if isinstance(value, tuple) else tl.constexpr(value)
-
-    fields = {
-        "dims": dims,
-        "offsets": offsets,
-        "grid": grid,
-        "grid_strides": tuple(math.prod(grid[axis + 1 :]) for axis in range(dims)),
-        "orders": orders,
-        "derivatives": len(orders),
-        "channels": channels,
-        "rows_are_targets": rows_are_targets,
-        "row_taps": row_taps,
-        "column_taps": 1 if rows_are_targets else offsets * len(orders),
-        "is_chunk": is_chunk,
-        "has_residual": has_residual,
-        "depth": depth,
-        "precision": mode,
-        "rows": tile.rows,
-        "columns": tile.columns,
-        "channel_block": tile.channels,
-        "box_points": min(power_of_2(tile.rows // row_taps + 2), tile.rows),
-        "offset_block": min(power_of_2(offsets), 32),
-    }
-    return Spec(**{name: constant(value) for name, value in fields.items()})
+def _constant(value: Any) -> Any:
+    return tuple(map(_constant, value)) if isinstance(value, tuple) else tl.constexpr(value)
 
 
 def launch(
@@ -104,33 +99,29 @@ def launch(
 ) -> None:
     """Run `kernel(*tensors, ...)` for the targets at positions `chunk`. The first tensor holds values."""
     rows, columns = (problem.targets, problem.sources) if rows_are_targets else (problem.sources, problem.targets)
-    first, last = (0, problem.targets.points) if chunk is None else (chunk.start, chunk.stop)
-    row_taps = row_taps or (problem.taps.total if rows_are_targets else 1)
-    values, clouds = tensors[0], problem.taps.sigma.shape[0]
-    spec = _spec(
-        (problem.taps.offsets.shape, problem.taps.grid, problem.taps.orders),
-        tile,
-        values.shape[-1],
-        (rows_are_targets, row_taps, chunk is not None),
-        (rows.split is not None, columns.depth),
-        runtime.dot_precision(values.dtype),
+    first, last = (0, problem.targets.size) if chunk is None else (chunk.start, chunk.stop)
+    taps, values, boxes = problem.taps, tensors[0], columns.boxes
+    row_taps, clouds = row_taps or (taps.total if rows_are_targets else 1), taps.sigma.shape[0]
+    spec = Spec(
+        *(taps.offsets.shape, taps.grid, taps.orders, tile, values.shape[-1], rows_are_targets, row_taps),
+        is_chunk=chunk is not None,
+        has_residual=problem.has_residual,
+        depth=columns.depth,
+        precision=runtime.dot_precision(values.dtype),
     )
-    begin, end = (first, last) if rows_are_targets else (0, rows.points)
+    begin, end = (first, last) if rows_are_targets else (0, rows.size)
     # A block of rows that straddles clouds is visited once for each.
     blocks = end * row_taps // tile.rows - begin * row_taps // tile.rows + clouds
     kernel[(blocks * programs_per_block,)](
         *tensors,
-        _pointers(rows),
-        _pointers(columns),
-        (columns.boxes, columns.boxes.shape[1]),
-        (problem.taps.sigma, problem.taps.offsets, problem.taps.width),
-        problem.taps.sigma.stride(0),
+        Arrays(rows.points, columns.points, boxes, boxes.shape[1], taps.sigma, taps.offsets, taps.width),
+        taps.sigma.stride(0),
         clouds,
         first,
         last,
-        columns.points,
+        columns.size,
         programs_per_block,
-        -math.log2(problem.taps.tolerance) if problem.taps.tolerance else math.inf,
+        -math.log2(taps.tolerance) if taps.tolerance else math.inf,
         spec,
         num_warps=tile.warps,
         num_stages=1,
@@ -140,9 +131,4 @@ def launch(
 
 
 COUNTS = ["sigma_stride", "clouds", "first", "last", "column_count", "programs_per_block"]
-"""The launch's integers that must not specialise a kernel."""
-
-
-def _pointers(side: Side) -> tuple[Any, ...]:
-    pointers = side.order, side.ptr, side.coords, side.coords.shape[1]
-    return pointers if side.split is None else (*pointers, side.split)
+"""The launch's integers that must not specialise a kernel, as they would inside a tuple."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pcnn_triton_kernels import runtime
 from pcnn_triton_kernels.tiles import power_of_2
+from pcnn_triton_kernels.traversal import load_row
 
 RESIDENT_POINTS = 4096
 _FEWEST_TILES = 512
@@ -65,16 +66,15 @@ def tiled_shape(largest: int, coordinate_bytes: int) -> tuple[int, int]:
 
 
 def _outputs(indices: Tensor, total: int) -> tuple[Tensor, Tensor]:
-    return runtime.output((total,), torch.int64, indices.device), runtime.output(
-        indices.shape, torch.int64, indices.device
-    )
+    centres = runtime.output((total,), torch.int64, indices.device)
+    return centres, runtime.output(indices.shape, torch.int64, indices.device)
 
 
 @triton.jit
 def _load(coords_ptr: tl.tensor, stride: tl.tensor, index: tl.tensor, DIMS: tl.constexpr) -> tl.tuple:
     point: tl.tuple = ()
     for axis in tl.static_range(DIMS):
-        point = point + (tl.load(coords_ptr + axis * tl.cast(stride, tl.int64) + index),)
+        point = point + (load_row(coords_ptr, stride, axis, index),)
     return point
 
 
@@ -211,7 +211,7 @@ def _tiled_kernel(
             tile_most, tile_rank = (tl.where(tiles == tile, most, tile_most), tl.where(tiles == tile, rank, tile_rank))
             tile = tl.min(tl.where(pending > tile, pending, TILES), 0)
         tl.debug_barrier()
-        chosen = _farthest(tile_most, tile_rank)[1]
+        _most, chosen = _farthest(tile_most, tile_rank)
         cell += 1
 
 

@@ -1,21 +1,21 @@
 """The geometry gradient: sums of `F = Σ_c left[q,tap,c] right[i,c] ∂Φ/∂v`, for taps without derivatives."""
 
+from typing import Any, NamedTuple
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from pcnn_triton_kernels import runtime, tiles
-from pcnn_triton_kernels.arguments import COUNTS, Problem, launch
-from pcnn_triton_kernels.gaussians import (
-    bounded,
-    differences,
-    evaluate,
-    load_points,
-    load_scales,
-    load_shifts,
-    value_rows,
-)
+from pcnn_triton_kernels.arguments import COUNTS, Arrays, Problem, launch
+from pcnn_triton_kernels.gaussians import Block, bounded, evaluate, load_block, meet_columns, own_value_rows
 from pcnn_triton_kernels.traversal import EXP2_UNIT, make_probe, own_rows, walk
+
+
+class _Context(NamedTuple):
+    block: Block
+    row_values: Any  # a pointer for each row
+    column_values_ptr: Any
 
 
 @runtime.launcher
@@ -37,10 +37,7 @@ def forces_kernel(
     row_values_ptr: tl.tensor,
     column_values_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    rows: tl.tuple,
-    columns: tl.tuple,
-    boxes: tl.tuple,
-    filter: tl.tuple,
+    arrays: Arrays,
     sigma_stride: tl.tensor,
     clouds: tl.tensor,
     first: tl.tensor,
@@ -50,27 +47,23 @@ def forces_kernel(
     reach_squared: tl.tensor,
     SPEC: tl.constexpr,
 ) -> None:
-    owned = own_rows(tl.program_id(0), rows, clouds, first, last, SPEC)
-    cloud, first_point, last_point, positions, taps, live = owned
-    if first_point <= last_point:
-        probe, scale, _unit = make_probe(owned, rows, columns, filter, sigma_stride, first, last, reach_squared, SPEC)
-        scales, unit = load_scales(filter, cloud * sigma_stride, SPEC)
-        out_rows = value_rows(rows, positions, live, first, SPEC.rows_are_targets, SPEC) * SPEC.row_taps + taps
-        shifts = load_shifts(filter[1], taps, unit, SPEC)
-        row_values = row_values_ptr + out_rows * SPEC.channels
-        points = load_points(rows, positions, SPEC)
-        context = (row_values, column_values_ptr, columns, first, points, scales, taps, shifts, filter[1], unit)
+    owned = own_rows(tl.program_id(0), arrays.rows, clouds, first, last, SPEC)
+    if owned.first_point <= owned.last_point:
+        probe = make_probe(owned, arrays, sigma_stride, first, last, column_count, reach_squared, SPEC)
+        out_rows = own_value_rows(owned, arrays, first, SPEC)
+        block = load_block(owned, arrays, sigma_stride, first, SPEC)
+        context = _Context(block, row_values_ptr + out_rows * SPEC.channels, column_values_ptr)
         # Σ E·z by axis, then Σ E·|z|². Columns are reduced once, after the walk.
         moments: tl.tuple = ()
-        for _index in tl.static_range(SPEC.dims + SPEC.rows_are_targets):
-            moments = moments + (tl.zeros((SPEC.rows, SPEC.columns), scale.dtype),)
-        moments = walk(moments, context, probe, boxes + (column_count,), _add_columns, SPEC)
+        for _index in tl.static_range(SPEC.dims + 1 if SPEC.rows_are_targets else SPEC.dims):
+            moments = moments + (tl.zeros((SPEC.rows, SPEC.columns), probe.scale.dtype),)
+        moments = walk(moments, context, probe, _add_columns, SPEC)
 
-        out = out_ptr + out_rows * len(moments)
+        out, live = out_ptr + out_rows * len(moments), owned.live
         dilation = tl.sum(moments[len(moments) - 1], 1)
         for axis in tl.static_range(SPEC.dims):
             moment = tl.sum(moments[axis], 1)
-            dilation += moment * shifts[axis]
+            dilation += moment * block.shifts[axis]
             force = moment * (-1 / EXP2_UNIT)
             if not SPEC.rows_are_targets:
                 force += tl.load(out + axis, live)
@@ -81,16 +74,14 @@ def forces_kernel(
 
 @triton.jit
 def _add_columns(
-    moments: tl.tuple, context: tl.tuple, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
+    moments: tl.tuple, context: _Context, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tuple:
-    row_values, column_values_ptr, columns, first, points, scales, row_taps, row_shifts, offsets_ptr, unit = context
-    gaps = differences(points, load_points(columns, positions, SPEC), SPEC)
-    first_values = value_rows(columns, positions, live, first, not SPEC.rows_are_targets, SPEC) * SPEC.column_taps
+    block = context.block
+    gaps, first_values = meet_columns(block, positions, live, SPEC)
     for tap in range(SPEC.column_taps):
-        column_values = column_values_ptr + (first_values + tap) * SPEC.channels
-        shifts = row_shifts if SPEC.rows_are_targets else load_shifts(offsets_ptr, row_taps + tap, unit, SPEC)
-        energy = _pair_products(row_values, column_values, live, scales.dtype, SPEC)
-        phi, z = evaluate(gaps, scales, shifts, SPEC)
+        column_values = context.column_values_ptr + (first_values + tap) * SPEC.channels
+        energy = _pair_products(context.row_values, column_values, live, block.scale.dtype, SPEC)
+        phi, z = evaluate(block, gaps, tap, SPEC)
         energy *= phi
         updated: tl.tuple = ()
         second = moments[len(moments) - 1]

@@ -1,40 +1,35 @@
 """The Gaussian sum and its transpose: Φ is evaluated in registers and reduced with a dot."""
 
+from typing import Any, NamedTuple
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from pcnn_triton_kernels import narrow_sum, runtime, tiles
-from pcnn_triton_kernels.arguments import COUNTS, Problem, launch
-from pcnn_triton_kernels.gaussians import (
-    differences,
-    differentiate,
-    evaluate,
-    load_points,
-    load_scales,
-    load_shifts,
-    value_rows,
-)
+from pcnn_triton_kernels.arguments import COUNTS, Arrays, Problem, launch
+from pcnn_triton_kernels.gaussians import Block, differentiate, evaluate, load_block, meet_columns, own_value_rows
 from pcnn_triton_kernels.traversal import make_probe, own_rows, walk
+
+
+class _Context(NamedTuple):
+    block: Block
+    values_ptr: Any
+    channels: Any
+    first_tap: Any  # of the columns' taps that this program sums
+    end_tap: Any
 
 
 @runtime.launcher
 def gather(values: Tensor, problem: Problem, chunk: slice | None = None) -> Tensor:
     """`[N,C] → [Q,taps,C]`, for all targets in the caller's order or for those at positions `chunk`."""
-    count = problem.targets.points if chunk is None else chunk.stop - chunk.start
+    count = problem.targets.size if chunk is None else chunk.stop - chunk.start
     out = runtime.output((count, problem.taps.total, values.shape[1]), values.dtype, values.device)
     if narrow_sum.applies(problem, values):
-        launch(
-            narrow_sum.narrow_sum_kernel,
-            problem,
-            chunk,
-            True,
-            tiles.for_narrow_sum(values.shape[1]),
-            (values, out),
-            row_taps=1,
-        )
+        tile = tiles.for_narrow_sum(values.shape[1])
+        launch(narrow_sum.narrow_sum_kernel, problem, chunk, True, tile, (values, out), row_taps=1)
     else:
-        tile = tiles.for_sum(problem, values, rows_are_targets=True)
+        tile = tiles.for_sum(problem.taps, problem.has_residual, values, rows_are_targets=True)
         launch(sum_kernel, problem, chunk, True, tile, (values, out), programs_per_block=tile.channel_blocks(values))
     return out
 
@@ -45,8 +40,8 @@ def scatter(values: Tensor, problem: Problem, chunk: slice | None = None, total:
 
     Where the sources are too few to fill a GPU, programs also share out the taps, and their parts are added in order.
     """
-    count, channels, accumulator = problem.sources.points, values.shape[2], problem.taps.sigma.dtype
-    tile = tiles.for_sum(problem, values, rows_are_targets=False)
+    count, channels, accumulator = problem.sources.size, values.shape[2], problem.taps.sigma.dtype
+    tile = tiles.for_sum(problem.taps, problem.has_residual, values, rows_are_targets=False)
     blocks = tile.channel_blocks(values)
     if chunk is not None:
         total = problem.taps.sigma.new_zeros(count, channels) if total is None else total
@@ -62,10 +57,7 @@ def scatter(values: Tensor, problem: Problem, chunk: slice | None = None, total:
 def sum_kernel(
     values_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    rows: tl.tuple,
-    columns: tl.tuple,
-    boxes: tl.tuple,
-    filter: tl.tuple,
+    arrays: Arrays,
     sigma_stride: tl.tensor,
     clouds: tl.tensor,
     first: tl.tensor,
@@ -81,21 +73,18 @@ def sum_kernel(
         parts, part = programs_per_block // CHANNEL_BLOCKS, tl.program_id(0) % programs_per_block // CHANNEL_BLOCKS
     else:
         parts, part = 1, 0
-    owned = own_rows(tl.program_id(0) // programs_per_block, rows, clouds, first, last, SPEC)
-    cloud, first_point, last_point, positions, taps, live = owned
-    if first_point <= last_point:
-        probe, scale, _unit = make_probe(owned, rows, columns, filter, sigma_stride, first, last, reach_squared, SPEC)
-        scales, unit = load_scales(filter, cloud * sigma_stride, SPEC)
-        points = load_points(rows, positions, SPEC)
-        shifts = load_shifts(filter[1], taps, unit, SPEC)
-        own_taps = (part * SPEC.column_taps // parts, (part + 1) * SPEC.column_taps // parts)
-        context = (values_ptr, channels, columns, first, points, scales, taps, shifts, filter[1], unit, own_taps)
-        total = tl.zeros((SPEC.rows, SPEC.channel_block), scale.dtype)
-        total = walk(total, context, probe, boxes + (column_count,), _add_columns, SPEC)
+    owned = own_rows(tl.program_id(0) // programs_per_block, arrays.rows, clouds, first, last, SPEC)
+    if owned.first_point <= owned.last_point:
+        probe = make_probe(owned, arrays, sigma_stride, first, last, column_count, reach_squared, SPEC)
+        block = load_block(owned, arrays, sigma_stride, first, SPEC)
+        first_tap, end_tap = part * SPEC.column_taps // parts, (part + 1) * SPEC.column_taps // parts
+        context = _Context(block, values_ptr, channels, first_tap, end_tap)
+        total = tl.zeros((SPEC.rows, SPEC.channel_block), probe.scale.dtype)
+        total = walk(total, context, probe, _add_columns, SPEC)
 
-        out_rows = value_rows(rows, positions, live, first, SPEC.rows_are_targets, SPEC) * SPEC.row_taps + taps
+        out_rows = own_value_rows(owned, arrays, first, SPEC)
         out = out_ptr + (out_rows * parts + part)[:, None] * SPEC.channels + channels[None, :]
-        mask = live[:, None] & (channels < SPEC.channels)[None, :]
+        mask = owned.live[:, None] & (channels < SPEC.channels)[None, :]
         if SPEC.is_chunk and not SPEC.rows_are_targets:
             total += tl.load(out, mask)
         tl.store(out, total.to(out_ptr.dtype.element_ty), mask)
@@ -103,35 +92,27 @@ def sum_kernel(
 
 @triton.jit
 def _add_columns(
-    total: tl.tensor, context: tl.tuple, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
+    total: tl.tensor, context: _Context, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tensor:
-    values_ptr, channels, columns, first, points, scales, taps, shifts, offsets_ptr, unit, own_taps = context
-    gaps = differences(points, load_points(columns, positions, SPEC), SPEC)
-    first_values = value_rows(columns, positions, live, first, not SPEC.rows_are_targets, SPEC) * SPEC.column_taps
-    pointers = values_ptr + first_values[:, None] * SPEC.channels + channels[None, :]
+    block, channels = context.block, context.channels
+    gaps, first_values = meet_columns(block, positions, live, SPEC)
+    pointers = context.values_ptr + first_values[:, None] * SPEC.channels + channels[None, :]
     mask = live[:, None] & (channels < SPEC.channels)[None, :]
     if SPEC.column_taps == 1:
-        total = _add_tap(total, tl.load(pointers, mask, other=0), gaps, scales, shifts, taps, SPEC)
+        total = _add_tap(total, tl.load(pointers, mask, other=0), block, gaps, 0, SPEC)
     else:
-        tap = own_taps[0]
-        while tap < own_taps[1]:
+        tap = context.first_tap
+        while tap < context.end_tap:
             values = tl.load(pointers + tap * SPEC.channels, mask, other=0)
-            tap_shifts = load_shifts(offsets_ptr, taps + tap, unit, SPEC)
-            total = _add_tap(total, values, gaps, scales, tap_shifts, taps + tap, SPEC)
+            total = _add_tap(total, values, block, gaps, tap, SPEC)
             tap += 1
     return total
 
 
 @triton.jit
 def _add_tap(
-    total: tl.tensor,
-    values: tl.tensor,
-    gaps: tl.tuple,
-    scales: tl.tensor,
-    shifts: tl.tuple,
-    taps: tl.tensor,
-    SPEC: tl.constexpr,
+    total: tl.tensor, values: tl.tensor, block: Block, gaps: tl.tuple, tap: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tensor:
-    phi, z = evaluate(gaps, scales, shifts, SPEC)
-    phi = differentiate(phi, z, taps, SPEC).to(values.dtype)
+    phi, z = evaluate(block, gaps, tap, SPEC)
+    phi = differentiate(phi, z, block.taps + tap, SPEC).to(values.dtype)
     return tl.dot(phi, values, total, input_precision=SPEC.precision, out_dtype=total.dtype)

@@ -1,82 +1,100 @@
 """Device functions: a block of Gaussian values, held in registers."""
 
+from typing import Any, NamedTuple
+
 import triton
 import triton.language as tl
 
-from pcnn_triton_kernels.traversal import COORDS, EXP2_UNIT, ORDER, SPLIT, load_axis
+from pcnn_triton_kernels.arguments import Arrays, Points
+from pcnn_triton_kernels.traversal import EXP2_UNIT, Owned, load_row
 
-_FAR = tl.constexpr(1e6)  # keeps 0·distance finite
+_BOUND = tl.constexpr(1e6)  # keeps 0·distance finite
+
+
+class Block(NamedTuple):
+    """What a program keeps of its rows while it walks the columns."""
+
+    arrays: Arrays
+    first: Any  # the position of the chunk's first target
+    points: Any  # this and the rest have an entry for each row
+    taps: Any
+    scale: Any  # from row minus column to the exponent's units
+    unit: Any  # from offsets to the same
+    shifts: Any
 
 
 @triton.jit
-def load_points(side: tl.tuple, positions: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
+def load_block(owned: Owned, arrays: Arrays, sigma_stride: tl.tensor, first: tl.tensor, SPEC: tl.constexpr) -> Block:
+    # Loaded as vectors: a scalar among Φ's inputs would send Φ to the dot through shared memory.
+    zeros = tl.zeros((SPEC.rows,), tl.int32)
+    unit = EXP2_UNIT / tl.load(arrays.width_ptr + zeros)
+    scale = unit / tl.load(arrays.sigma_ptr + owned.cloud * sigma_stride + zeros)
+    scale = scale if SPEC.rows_are_targets else scale * -1.0
+    points = _load_points(arrays.rows, owned.positions, SPEC)
+    return Block(arrays, first, points, owned.taps, scale, unit, _load_shifts(arrays, owned.taps, unit, SPEC))
+
+
+@triton.jit
+def meet_columns(block: Block, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
+    """Row minus column by axis, and where the columns' values begin. Scaling or shifting first would round."""
+    columns = _load_points(block.arrays.columns, positions, SPEC)
+    gaps: tl.tuple = ()
+    for axis in tl.static_range(SPEC.dims):
+        gap = block.points[axis][:, None] - columns[axis][None, :]
+        if SPEC.has_residual:
+            gap += block.points[SPEC.dims + axis][:, None] - columns[SPEC.dims + axis][None, :]
+        gaps = gaps + (gap,)
+    rows = _value_rows(block.arrays.columns, positions, live, block.first, not SPEC.rows_are_targets, SPEC)
+    return gaps, rows * SPEC.column_taps
+
+
+@triton.jit
+def _load_points(side: Points, positions: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
     """The coordinates by axis, then their residuals if there are any."""
     points: tl.tuple = ()
     if SPEC.has_residual:
         for row in tl.static_range(2 * SPEC.dims):
-            points = points + (load_axis(side, SPLIT, row, positions),)
+            points = points + (load_row(side.split_ptr, side.stride, row, positions),)
     else:
         for axis in tl.static_range(SPEC.dims):
-            points = points + (load_axis(side, COORDS, axis, positions),)
+            points = points + (load_row(side.coords_ptr, side.stride, axis, positions),)
     return points
 
 
 @triton.jit
-def value_rows(
-    side: tl.tuple,
-    positions: tl.tensor,
-    live: tl.tensor,
-    first: tl.tensor,
-    IS_TARGETS: tl.constexpr,
-    SPEC: tl.constexpr,
+def _value_rows(
+    side: Points, positions: tl.tensor, live: tl.tensor, first: tl.tensor, IS_TARGETS: tl.constexpr, SPEC: tl.constexpr
 ) -> tl.tensor:
     """Where these points' values are, as int64."""
     if IS_TARGETS and SPEC.is_chunk:
         rows = (positions - first).to(tl.int64)
     else:
-        rows = tl.load(side[ORDER] + positions, live, other=0)
+        rows = tl.load(side.order_ptr + positions, live, other=0)
     return rows
 
 
 @triton.jit
-def differences(row_points: tl.tuple, column_points: tl.tuple, SPEC: tl.constexpr) -> tl.tuple:
-    """Row minus column, by axis. It comes before any scaling or shift, which would round far points."""
-    result: tl.tuple = ()
-    for axis in tl.static_range(SPEC.dims):
-        gap = row_points[axis][:, None] - column_points[axis][None, :]
-        if SPEC.has_residual:
-            gap += row_points[SPEC.dims + axis][:, None] - column_points[SPEC.dims + axis][None, :]
-        result = result + (gap,)
-    return result
+def own_value_rows(owned: Owned, arrays: Arrays, first: tl.tensor, SPEC: tl.constexpr) -> tl.tensor:
+    rows = _value_rows(arrays.rows, owned.positions, owned.live, first, SPEC.rows_are_targets, SPEC)
+    return rows * SPEC.row_taps + owned.taps
 
 
 @triton.jit
-def load_scales(filter: tl.tuple, sigma_index: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
-    """For each row, the factors that take `differences` and offsets to the exponent's units.
-
-    They are loaded as vectors: a scalar among Φ's inputs would send Φ to the dot through shared memory.
-    """
-    zeros = tl.zeros((SPEC.rows,), tl.int32)
-    unit = EXP2_UNIT / tl.load(filter[2] + zeros)
-    scale = unit / tl.load(filter[0] + sigma_index + zeros)
-    return scale if SPEC.rows_are_targets else scale * -1.0, unit
-
-
-@triton.jit
-def load_shifts(offsets_ptr: tl.tensor, taps: tl.tensor, unit: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
+def _load_shifts(arrays: Arrays, taps: tl.tensor, unit: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
     """Each row's offset in the exponent's units, by axis."""
     shifts: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
-        shifts = shifts + (tl.load(offsets_ptr + taps // SPEC.derivatives * SPEC.dims + axis) * unit,)
+        shifts = shifts + (tl.load(arrays.offsets_ptr + taps // SPEC.derivatives * SPEC.dims + axis) * unit,)
     return shifts
 
 
 @triton.jit
-def evaluate(gaps: tl.tuple, scale: tl.tensor, shifts: tl.tuple, SPEC: tl.constexpr) -> tl.tuple:
-    """`Φ = exp2(-|z|²)`, and z by axis."""
+def evaluate(block: Block, gaps: tl.tuple, tap: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
+    """`Φ = exp2(-|z|²)` for one of the columns' taps, and z by axis."""
+    shifts = block.shifts if SPEC.column_taps == 1 else _load_shifts(block.arrays, block.taps + tap, block.unit, SPEC)
     z: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
-        z = z + (gaps[axis] * scale[:, None] - shifts[axis][:, None],)
+        z = z + (gaps[axis] * block.scale[:, None] - shifts[axis][:, None],)
     squared = z[0] * z[0]
     for axis in tl.static_range(1, SPEC.dims):
         squared += z[axis] * z[axis]
@@ -85,7 +103,7 @@ def evaluate(gaps: tl.tuple, scale: tl.tensor, shifts: tl.tuple, SPEC: tl.conste
 
 @triton.jit
 def bounded(z: tl.tensor) -> tl.tensor:
-    return tl.minimum(tl.maximum(z, -_FAR), _FAR)
+    return tl.minimum(tl.maximum(z, -_BOUND), _BOUND)
 
 
 @triton.jit

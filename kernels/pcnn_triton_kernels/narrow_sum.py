@@ -4,35 +4,41 @@ A dot would be mostly padding here. Each lane takes one pair instead, and since 
 9 exponentials give its 27 taps.
 """
 
+from typing import Any, NamedTuple
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from pcnn_triton_kernels.arguments import COUNTS, Problem
-from pcnn_triton_kernels.gaussians import differences, load_points, value_rows
+from pcnn_triton_kernels.arguments import COUNTS, Arrays, Problem
+from pcnn_triton_kernels.gaussians import Block, load_block, meet_columns, own_value_rows
 from pcnn_triton_kernels.traversal import make_probe, own_rows, walk
 
 _MAX_CHANNELS = 4
 _MAX_SUMS = 108  # one register each, or two in float64
 
 
+class _Context(NamedTuple):
+    block: Block
+    values_ptr: Any
+    scale: Any  # the block's, as a scalar
+    lines: Any  # by axis, the grid's offsets in the exponent's units
+
+
 def applies(problem: Problem, values: Tensor) -> bool:
-    separates = bool(problem.taps.grid) or problem.taps.offsets.shape[0] == 1
-    registers = problem.taps.total * values.shape[1] * (3 if values.dtype == torch.float64 else 1)
-    has_derivatives = problem.taps.has_derivatives
-    fits = values.shape[1] <= _MAX_CHANNELS and problem.taps.total <= 27 and registers <= _MAX_SUMS
-    return separates and fits and not has_derivatives
+    taps, channels = problem.taps, values.shape[1]
+    separates = bool(taps.grid) or taps.offsets.shape[0] == 1
+    registers = taps.total * channels * (3 if values.dtype == torch.float64 else 1)
+    fits = channels <= _MAX_CHANNELS and taps.total <= 27 and registers <= _MAX_SUMS
+    return separates and fits and not taps.has_derivatives
 
 
 @triton.jit(do_not_specialize=COUNTS)
 def narrow_sum_kernel(
     values_ptr: tl.tensor,
     out_ptr: tl.tensor,
-    rows: tl.tuple,
-    columns: tl.tuple,
-    boxes: tl.tuple,
-    filter: tl.tuple,
+    arrays: Arrays,
     sigma_stride: tl.tensor,
     clouds: tl.tensor,
     first: tl.tensor,
@@ -42,34 +48,34 @@ def narrow_sum_kernel(
     reach_squared: tl.tensor,
     SPEC: tl.constexpr,
 ) -> None:
-    owned = own_rows(tl.program_id(0), rows, clouds, first, last, SPEC)
-    _, first_point, last_point, positions, _, live = owned
-    if first_point <= last_point:
-        probe, scale, unit = make_probe(owned, rows, columns, filter, sigma_stride, first, last, reach_squared, SPEC)
+    owned = own_rows(tl.program_id(0), arrays.rows, clouds, first, last, SPEC)
+    if owned.first_point <= owned.last_point:
+        probe = make_probe(owned, arrays, sigma_stride, first, last, column_count, reach_squared, SPEC)
         lines: tl.tuple = ()
         for axis in tl.static_range(SPEC.dims):
             line: tl.tuple = ()
             for step in tl.static_range(SPEC.grid[axis]):
-                line = line + (tl.load(filter[1] + step * SPEC.grid_strides[axis] * SPEC.dims + axis) * unit,)
+                offset = tl.load(arrays.offsets_ptr + step * SPEC.grid_strides[axis] * SPEC.dims + axis)
+                line = line + (offset * probe.unit,)
             lines = lines + (line,)
         sums: tl.tuple = ()
         for _index in tl.static_range(SPEC.offsets * SPEC.channels):
-            sums = sums + (tl.zeros((SPEC.rows, SPEC.columns), scale.dtype),)
-        context = (values_ptr, columns, first, load_points(rows, positions, SPEC), scale, lines)
-        sums = walk(sums, context, probe, boxes + (column_count,), _add_columns, SPEC)
+            sums = sums + (tl.zeros((SPEC.rows, SPEC.columns), probe.scale.dtype),)
+        context = _Context(load_block(owned, arrays, sigma_stride, first, SPEC), values_ptr, probe.scale, lines)
+        sums = walk(sums, context, probe, _add_columns, SPEC)
 
-        out = out_ptr + value_rows(rows, positions, live, first, True, SPEC) * (SPEC.offsets * SPEC.channels)
+        out = out_ptr + own_value_rows(owned, arrays, first, SPEC) * (SPEC.offsets * SPEC.channels)
         for index in tl.static_range(SPEC.offsets * SPEC.channels):
-            tl.store(out + index, tl.sum(sums[index], 1).to(out_ptr.dtype.element_ty), live)
+            tl.store(out + index, tl.sum(sums[index], 1).to(out_ptr.dtype.element_ty), owned.live)
 
 
 @triton.jit
 def _add_columns(
-    sums: tl.tuple, context: tl.tuple, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
+    sums: tl.tuple, context: _Context, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
 ) -> tl.tuple:
-    values_ptr, columns, first, points, scale, lines = context
-    gaps = differences(points, load_points(columns, positions, SPEC), SPEC)
-    pointers = values_ptr + value_rows(columns, positions, live, first, False, SPEC) * SPEC.channels
+    scale, lines = context.scale, context.lines
+    gaps, first_values = meet_columns(context.block, positions, live, SPEC)
+    pointers = context.values_ptr + first_values * SPEC.channels
     values: tl.tuple = ()
     for channel in tl.static_range(SPEC.channels):
         values = values + (tl.load(pointers + channel, live, other=0).to(scale.dtype)[None, :],)

@@ -1,15 +1,12 @@
 """Tile sizes, by rule. They come from register and instruction counts; `bench/sweep.py` times alternatives."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pcnn_triton_kernels import runtime
-
-if TYPE_CHECKING:
-    from pcnn_triton_kernels.arguments import Problem
-
+from pcnn_triton_kernels.taps import Taps
 
 _FULL_GPU = 1000  # programs: several for each of an H100's 132 multiprocessors
 
@@ -41,23 +38,27 @@ def _block(values: Tensor, most: int) -> int:
     return min(max(power_of_2(values.shape[-1]), 16), most)
 
 
-def for_sum(problem: "Problem", values: Tensor, rows_are_targets: bool) -> Tile:
+def _is_triple(values: Tensor) -> bool:
+    return runtime.dot_precision(values.dtype) == "tf32x3"
+
+
+def for_sum(taps: Taps, has_residual: bool, values: Tensor, rows_are_targets: bool) -> Tile:
     family = runtime.family()
     # Without taps each row is another point, so fewer rows keep the program's box small.
-    has_taps = rows_are_targets and problem.taps.total >= 8
+    has_taps = rows_are_targets and taps.total >= 8
     if family == "interpreter":  # it pays by the operation, whatever the size
         return Tile(2048 if has_taps else 256, 256, _block(values, 128), 4)
     if family == "amd":
         return Tile(64 if values.dtype == torch.float64 or not has_taps else 128, 16, _block(values, 64), 4)
     if values.dtype == torch.float64:
         return Tile(16, 16, 16, 2, all_registers=True)
-    is_plain = problem.targets.split is None and not problem.taps.has_derivatives
-    is_triple = runtime.dot_precision(values.dtype) == "tf32x3"
+    is_plain = not has_residual and not taps.has_derivatives
+    is_whole = values.shape[-1] % 16 == 0
     if family == "hopper":
-        is_regular = is_plain and (values.shape[-1] % 16 == 0 or not is_triple)
+        is_regular = is_plain and (is_whole or not _is_triple(values))
         return Tile(128 if has_taps and is_regular else 64, 16, _block(values, 64), 4)
     # With the older matrix instructions, warps that share rows each evaluate the same Gaussians.
-    has_room = is_plain and (not is_triple or (rows_are_targets and values.shape[-1] % 16 == 0))
+    has_room = is_plain and ((rows_are_targets and is_whole) or not _is_triple(values))
     return Tile(32 if is_plain else 16, 16, _block(values, 64 if has_room else 32), 1, all_registers=True)
 
 

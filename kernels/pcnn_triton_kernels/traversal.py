@@ -1,25 +1,50 @@
 """Device functions: which points a program owns, and a walk over the points within their reach."""
 
+from typing import Any, NamedTuple
+
 import triton
 import triton.language as tl
+
+from pcnn_triton_kernels.arguments import Arrays, Points
 
 LEAF = tl.constexpr(16)
 FAN_OUT = tl.constexpr(32)
 EXP2_UNIT = tl.constexpr(0.8493218002880191)  # sqrt(log2(e)/2): exp(-v²/2) = exp2(-(v·EXP2_UNIT)²)
 
-# Fields of a side, as `arguments.launch` passes it.
-ORDER, PTR, COORDS, STRIDE, SPLIT = (tl.constexpr(index) for index in range(5))
+
+class Owned(NamedTuple):
+    """A program's rows."""
+
+    cloud: Any
+    first_point: Any
+    last_point: Any
+    positions: Any  # this and the next two have an entry for each row
+    taps: Any
+    live: Any
+
+
+class Probe(NamedTuple):
+    """What a walk looks for, among the columns from `begin` to `end`."""
+
+    extents: Any  # by axis: the rows' least and greatest coordinate, and how far their taps extend below and above
+    scale: Any  # from lengths to the exponent's units
+    unit: Any  # from offsets to the same
+    reach_squared: Any
+    begin: Any
+    end: Any
+    arrays: Arrays
+    column_count: Any
 
 
 @triton.jit
-def load_axis(side: tl.tuple, FIELD: tl.constexpr, axis: tl.constexpr, positions: tl.tensor) -> tl.tensor:
-    return tl.load(side[FIELD] + axis * tl.cast(side[STRIDE], tl.int64) + positions)
+def load_row(table_ptr: tl.tensor, stride: tl.tensor, row: tl.constexpr, positions: tl.tensor) -> tl.tensor:
+    return tl.load(table_ptr + row * tl.cast(stride, tl.int64) + positions)
 
 
 @triton.jit
-def _bound(side: tl.tuple, cloud: tl.tensor, first: tl.tensor, last: tl.tensor, IS_TARGETS: tl.constexpr) -> tl.tensor:
+def _begin(side: Points, cloud: tl.tensor, first: tl.tensor, last: tl.tensor, IS_TARGETS: tl.constexpr) -> tl.tensor:
     """Where a cloud begins. Only the targets in the chunk count."""
-    position = tl.load(side[PTR] + cloud).to(tl.int32)
+    position = tl.load(side.cloud_ptr + cloud).to(tl.int32)
     if IS_TARGETS:
         position = tl.minimum(tl.maximum(position, first), last)
     return position
@@ -27,25 +52,24 @@ def _bound(side: tl.tuple, cloud: tl.tensor, first: tl.tensor, last: tl.tensor, 
 
 @triton.jit
 def own_rows(
-    program: tl.tensor, rows: tl.tuple, clouds: tl.tensor, first: tl.tensor, last: tl.tensor, SPEC: tl.constexpr
-) -> tl.tuple:
-    """The program's cloud, its first and last position, and each row's position, tap and liveness.
+    program: tl.tensor, rows: Points, clouds: tl.tensor, first: tl.tensor, last: tl.tensor, SPEC: tl.constexpr
+) -> Owned:
+    """Blocks of rows lie on one grid over the whole batch, and cloud b's are numbered from b.
 
-    Blocks of rows lie on one grid over the whole batch. Cloud b's are numbered from b, so no two clouds share
-    a program, and a NaN in one cannot reach another through a dot.
+    So no two clouds share a program, and a NaN in one cannot reach another through a dot.
     """
-    begin = _bound(rows, 0, first, last, SPEC.rows_are_targets)
+    begin = _begin(rows, 0, first, last, SPEC.rows_are_targets)
     number = program + begin.to(tl.int64) * SPEC.row_taps // SPEC.rows
     cloud = tl.full((), 0, tl.int32)
     above = clouds
     while above - cloud > 1:
         middle = cloud + (above - cloud) // 2
-        begin = _bound(rows, middle, first, last, SPEC.rows_are_targets)
+        begin = _begin(rows, middle, first, last, SPEC.rows_are_targets)
         has_begun = begin.to(tl.int64) * SPEC.row_taps // SPEC.rows + middle <= number
         cloud = tl.where(has_begun, middle, cloud)
         above = tl.where(has_begun, above, middle)
-    begin = _bound(rows, cloud, first, last, SPEC.rows_are_targets)
-    end = _bound(rows, cloud + 1, first, last, SPEC.rows_are_targets)
+    begin = _begin(rows, cloud, first, last, SPEC.rows_are_targets)
+    end = _begin(rows, cloud + 1, first, last, SPEC.rows_are_targets)
 
     first_row = (number - cloud) * SPEC.rows
     first_point = (first_row // SPEC.row_taps).to(tl.int32)
@@ -54,59 +78,53 @@ def own_rows(
     positions = first_point + local // SPEC.row_taps
     live = (positions >= begin) & (positions < end)
     first_point, last_point = tl.maximum(first_point, begin), tl.minimum(last_point, end - 1)
-    return cloud, first_point, last_point, tl.where(live, positions, first_point), local % SPEC.row_taps, live
+    return Owned(cloud, first_point, last_point, tl.where(live, positions, first_point), local % SPEC.row_taps, live)
 
 
 @triton.jit
 def make_probe(
-    owned: tl.tuple,
-    rows: tl.tuple,
-    columns: tl.tuple,
-    filter: tl.tuple,
+    owned: Owned,
+    arrays: Arrays,
     sigma_stride: tl.tensor,
     first: tl.tensor,
     last: tl.tensor,
+    column_count: tl.tensor,
     reach_squared: tl.tensor,
     SPEC: tl.constexpr,
-) -> tl.tuple:
-    """What a walk looks for. Also the factors that take lengths and offsets to the exponent's units."""
-    cloud, first_point, last_point = owned[0], owned[1], owned[2]
-    unit = EXP2_UNIT / tl.load(filter[2])
-    scale = unit / tl.load(filter[0] + cloud * sigma_stride)
-    points = tl.minimum(first_point + tl.arange(0, SPEC.box_points), last_point)
+) -> Probe:
+    unit = EXP2_UNIT / tl.load(arrays.width_ptr)
+    scale = unit / tl.load(arrays.sigma_ptr + owned.cloud * sigma_stride)
+    points = tl.minimum(owned.first_point + tl.arange(0, SPEC.box_points), owned.last_point)
     extents: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
-        along = load_axis(rows, COORDS, axis, points)
-        least = tl.load(filter[1] + axis + tl.zeros((SPEC.offset_block,), tl.int32))
+        along = load_row(arrays.rows.coords_ptr, arrays.rows.stride, axis, points)
+        least = tl.load(arrays.offsets_ptr + axis + tl.zeros((SPEC.offset_block,), tl.int32))
         most = least
         for begin in range(0, SPEC.offsets, SPEC.offset_block):
             index = tl.minimum(begin + tl.arange(0, SPEC.offset_block), SPEC.offsets - 1)
-            offsets = tl.load(filter[1] + index * SPEC.dims + axis)
+            offsets = tl.load(arrays.offsets_ptr + index * SPEC.dims + axis)
             least, most = tl.minimum(least, offsets), tl.maximum(most, offsets)
-        # How far the taps extend below and above the rows' points.
         if SPEC.rows_are_targets:
             below, above = tl.max(most, 0) * unit, -tl.min(least, 0) * unit
         else:
             below, above = -tl.min(least, 0) * unit, tl.max(most, 0) * unit
         extents = extents + ((tl.min(along, 0), tl.max(along, 0), below, above),)
-    begin = _bound(columns, cloud, first, last, not SPEC.rows_are_targets)
-    end = _bound(columns, cloud + 1, first, last, not SPEC.rows_are_targets)
-    return (extents, scale, reach_squared, begin, end), scale, unit
+    begin = _begin(arrays.columns, owned.cloud, first, last, not SPEC.rows_are_targets)
+    end = _begin(arrays.columns, owned.cloud + 1, first, last, not SPEC.rows_are_targets)
+    return Probe(extents, scale, unit, reach_squared, begin, end, arrays, column_count)
 
 
 @triton.jit
-def walk(
-    state: tl.tuple, context: tl.tuple, probe: tl.tuple, boxes: tl.tuple, VISIT: tl.constexpr, SPEC: tl.constexpr
-) -> tl.tuple:
+def walk(state: tl.tuple, context: tl.tuple, probe: Probe, VISIT: tl.constexpr, SPEC: tl.constexpr) -> tl.tuple:
     """`state = VISIT(state, context, positions, live, SPEC)` for all the columns within the probe's reach.
 
     Dead positions have coordinates, because those are padded to whole leaves, but no values.
     """
     SPAN: tl.constexpr = LEAF * FAN_OUT**SPEC.depth
-    group = probe[3] // SPAN
-    end = tl.where(probe[4] > probe[3], (probe[4] - 1) // SPAN + 1, group)
+    group = probe.begin // SPAN
+    end = tl.where(probe.end > probe.begin, (probe.end - 1) // SPAN + 1, group)
     while group < end:
-        state = _walk_group(state, context, probe, boxes, group, SPEC.depth - 1, VISIT, SPEC)
+        state = _walk_group(state, context, probe, group, SPEC.depth - 1, VISIT, SPEC)
         group += 1
     return state
 
@@ -115,18 +133,17 @@ def walk(
 def _walk_group(
     state: tl.tuple,
     context: tl.tuple,
-    probe: tl.tuple,
-    boxes: tl.tuple,
+    probe: Probe,
     group: tl.tensor,
     LEVEL: tl.constexpr,
     VISIT: tl.constexpr,
     SPEC: tl.constexpr,
 ) -> tl.tuple:
-    near = _near_siblings(probe, boxes, group, LEVEL, SPEC)
+    near = _near_siblings(probe, group, LEVEL, SPEC)
     while near != 0:
         child, near = _pop(near)
         if LEVEL > 0:
-            state = _walk_group(state, context, probe, boxes, group * FAN_OUT + child, LEVEL - 1, VISIT, SPEC)
+            state = _walk_group(state, context, probe, group * FAN_OUT + child, LEVEL - 1, VISIT, SPEC)
         else:
             # A step takes several leaves, which need not be adjacent, or a part of one.
             lanes = tl.arange(0, SPEC.columns)
@@ -138,7 +155,7 @@ def _walk_group(
                 filled += tl.where(child >= 0, LEAF, 0)
             for part in range(0, LEAF, SPEC.columns):
                 positions = (group * FAN_OUT + leaves) * LEAF + lanes % LEAF + part
-                live = (lanes < filled) & (positions >= probe[3]) & (positions < probe[4])
+                live = (lanes < filled) & (positions >= probe.begin) & (positions < probe.end)
                 state = VISIT(state, context, positions, live, SPEC)
     return state
 
@@ -152,20 +169,17 @@ def _pop(bits: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _near_siblings(
-    probe: tl.tuple, boxes: tl.tuple, group: tl.tensor, LEVEL: tl.constexpr, SPEC: tl.constexpr
-) -> tl.tensor:
+def _near_siblings(probe: Probe, group: tl.tensor, LEVEL: tl.constexpr, SPEC: tl.constexpr) -> tl.tensor:
     """One bit for each of the group's boxes, set if it is within reach."""
-    extents, scale, reach_squared, begin, end = probe
     SIZE: tl.constexpr = LEAF * FAN_OUT**LEVEL
     lanes = tl.arange(0, FAN_OUT)
     nodes = group * FAN_OUT + lanes
-    level_ptr, stride, count = boxes
+    level_ptr, stride, scale = probe.arrays.boxes_ptr, probe.arrays.nodes, probe.scale
     for below_level in tl.static_range(LEVEL):  # as `tiling.level_starts`
-        level_ptr += (count // (LEAF * FAN_OUT ** (below_level + 1)) + 1) * FAN_OUT
+        level_ptr += (probe.column_count // (LEAF * FAN_OUT ** (below_level + 1)) + 1) * FAN_OUT
     distance = tl.zeros((FAN_OUT,), scale.dtype)
     for axis in tl.static_range(SPEC.dims):
-        low, high, below, above = extents[axis]
+        low, high, below, above = probe.extents[axis]
         node_low = tl.load(level_ptr + axis * stride + nodes)
         node_high = -tl.load(level_ptr + (SPEC.dims + axis) * stride + nodes)
         gap = tl.maximum(
@@ -174,5 +188,5 @@ def _near_siblings(
         gap = tl.maximum(gap, 0)
         distance += gap * gap
     # NaN counts as near: a box that holds one bad point must not hide its others.
-    is_far = (distance > reach_squared) | (nodes < begin // SIZE) | (nodes > (end - 1) // SIZE)
+    is_far = (distance > probe.reach_squared) | (nodes < probe.begin // SIZE) | (nodes > (probe.end - 1) // SIZE)
     return tl.sum(tl.where(is_far, 0, 1) << lanes, 0)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pcnn_triton._common.dtypes import as_dtype
-from pcnn_triton.backends.arrays import inverse, lexsort
+from pcnn_triton.backends.arrays import inverse, lexsort, unsort
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton_kernels.taps import Taps as Taps
 
@@ -161,7 +161,7 @@ class Ranked(NamedTuple):
 
     def by_index(self, centres: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
         """Turn the centres' ranks and each rank's cell into the result of `Backend.farthest_points`."""
-        return self.indices[centres], torch.empty_like(cells).scatter_(0, self.indices, cells)
+        return self.indices[centres], unsort(cells, self.indices)
 
 
 class Backend(Protocol):

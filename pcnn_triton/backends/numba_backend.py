@@ -41,7 +41,8 @@ class NumbaPairs(Pairs):
             offset_count=taps.offsets.shape[0],
             orders=_order_table(taps.orders),
             derivatives=len(taps.orders),
-            is_three_a_side=gaussians.suits_three_a_side(taps.grid, taps.offsets, width, taps.has_derivatives),
+            taps=taps.total,
+            is_three_a_side=gaussians.suits_three_a_side(taps, width),
             reach_squared=_reach(taps, width, is_round) ** 2,
             is_round=is_round,
         )
@@ -121,7 +122,7 @@ pairs = NumbaPairs
 
 
 def tile(points: Tensor, tiling: Tiling, largest: int) -> None:
-    kd_sort.kd_sort(points.contiguous(), *tiling)
+    kd_sort.kd_sort(points.contiguous(), _side(tiling))
     tilings.bound_levels(tiling, 1)
 
 

@@ -18,7 +18,7 @@ __all__ = ["NAME", "farthest_points", "pairs", "tile"]
 
 NAME = "torch"
 _TABLE_ENTRIES = 1 << 21  # in the Gaussians or the gathered values of one table
-_FAR = 1e6  # keeps 0·distance finite
+_BOUND = 1e6  # keeps 0·distance finite
 
 
 class Table(NamedTuple):
@@ -77,7 +77,7 @@ class TorchPairs(Pairs):
                 yield Table(probes if chunk else self.targets.order[probes], self.sources.order[positions], v, phi)
 
     def _gaussians(self, gaps: Tensor, sigma: Tensor, is_real: Tensor) -> tuple[Tensor, Tensor]:
-        in_sigmas = (gaps.to(sigma.dtype) / sigma).clamp_(-_FAR, _FAR)
+        in_sigmas = (gaps.to(sigma.dtype) / sigma).clamp_(-_BOUND, _BOUND)
         v = (in_sigmas[:, :, None] - self.taps.offsets.T[:, None, :, None]).div_(self.taps.width)
         plain = v.square().sum(0).div_(-2).exp_().masked_fill_(~is_real[:, None], 0)
         return v, torch.stack([plain * derivative_factor(v, order) for order in self.taps.orders], 2).flatten(1, 2)

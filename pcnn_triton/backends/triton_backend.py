@@ -9,7 +9,7 @@ from pcnn_triton.backends.interface import Chunk, Pairs, Sampling, Taps
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton_kernels import farthest_points as sampling
 from pcnn_triton_kernels import forces, gaussian_sum, kd_sort, runtime
-from pcnn_triton_kernels.arguments import Problem, Side
+from pcnn_triton_kernels.arguments import Points, Problem, Side
 
 NAME = "triton"
 
@@ -22,7 +22,7 @@ class TritonPairs(Pairs):
             origins = sources.coords[:, (sources.ptr[:-1] + sources.ptr[1:]) // 2]
         source_side = _side(sources, origins)
         target_side = source_side if targets.coords is sources.coords else _side(targets, origins)
-        self._problem = Problem(target_side, source_side, taps)
+        self._problem = Problem(target_side, source_side, taps, has_residual=origins is not None)
 
     def gather(self, values: Tensor, chunk: Chunk = None) -> Tensor:
         sums = gaussian_sum.gather(_operand(values), self._problem, chunk)
@@ -64,11 +64,11 @@ def _operand(values: Tensor) -> Tensor:
 
 def _side(tiling: Tiling, origins: Tensor | None) -> Side:
     """With `[D,B]` origins, float64 coordinates become pairs of float32: GPUs subtract those far faster."""
-    count, split = tiling.order.shape[0], None
+    count, points = tiling.order.shape[0], Points(tiling.order, tiling.ptr, tiling.coords, tiling.coords.shape[1])
     if origins is not None:
         local = tiling.coords.clone()
         local[:, :count] -= origins[:, tiling.cloud]
         leading = local.float()
-        split = torch.cat([leading, local.sub_(leading).float()])
+        points = points._replace(split_ptr=torch.cat([leading, local.sub_(leading).float()]))
     # Deep enough for one cloud that holds every point: the largest's real size is on the device.
-    return Side(count, tiling.order, tiling.ptr, tiling.coords, split, tiling.boxes, tilings.depth(count))
+    return Side(count, points, tiling.boxes, tilings.depth(count))

@@ -84,7 +84,7 @@ class Cloud:
             dtype = torch.promote_types(points.dtype, torch.float32)
             points = points if points.ndim == 2 else points.flatten(0, 1)
             self.packed_points = points.to(dtype, copy=True, memory_format=torch.contiguous_format)
-            if _is_inference(layout.batch):
+            if not torch.compiler.is_compiling() and layout.batch.is_inference():
                 ptr = None if layout.ptr is None else layout.ptr.clone()
                 layout = layout._replace(batch=layout.batch.clone(), ptr=ptr)
             self.layout, self.dims = layout, points.shape[-1]
@@ -291,10 +291,6 @@ class Cloud:
 def require_cloud(name: str, value: object) -> None:
     if not isinstance(value, Cloud):
         raise TypeError(f"{name} must be a Cloud, such as Cloud(points, sigma), but got {checks.describe(value)}")
-
-
-def _is_inference(tensor: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and tensor.is_inference()
 
 
 def _outside_inference_mode() -> contextlib.AbstractContextManager[None]:

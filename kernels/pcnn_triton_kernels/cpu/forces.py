@@ -10,7 +10,7 @@ from pcnn_triton_kernels.cpu.dot import Matrix, over_channels
 from pcnn_triton_kernels.cpu.functions import compiled, inlined
 from pcnn_triton_kernels.cpu.gaussians import shifted
 from pcnn_triton_kernels.cpu.launch import Scratch
-from pcnn_triton_kernels.cpu.search import EXP2_UNIT, ROW, Problem, Work, prepare, work_for
+from pcnn_triton_kernels.cpu.search import EXP2_UNIT, ROW, Problem, Span, Work, prepare, span_of, work_for
 from pcnn_triton_kernels.cpu.simd import Lanes, Pointer, fma, full, lanes, load, store, total, transpose
 from pcnn_triton_kernels.cpu.traversal import Piece, list_near_targets, share_sources, visiting
 
@@ -34,33 +34,23 @@ class _Job(NamedTuple):
 def on_targets(left: Tensor, right: Tensor, problem: Problem, chunk: slice | None) -> Tensor:
     """`[rows,taps,D+1]`: F summed over the sources, then `F·(y - x)/(σ·width)` likewise."""
     out = launch.buffer((*left.shape[:2], problem.dims + 1), left.dtype)
-    _run(left, right, out, problem, chunk, None)
+    _run(left, right, out, problem, span_of(problem, chunk), None)
     return out
 
 
 def add_on_sources(left: Tensor, right: Tensor, problem: Problem, chunk: slice | None, total: Tensor) -> None:
     """Add F, summed over the targets and taps, to the `[N,D]` total."""
-    _run(left, right, total, problem, chunk, share_sources(problem, chunk or slice(0, problem.targets.count)))
+    span = span_of(problem, chunk)
+    _run(left, right, total, problem, span, share_sources(problem, span))
 
 
-def _run(
-    left: Tensor, right: Tensor, out: Tensor, problem: Problem, chunk: slice | None, bounds: Tensor | None
-) -> None:
+def _run(left: Tensor, right: Tensor, out: Tensor, problem: Problem, span: Span, bounds: Tensor | None) -> None:
     (count, taps, channels), indices = left.shape, Scratch(_BLOCK, torch.int64)
     scratch = indices, indices, Scratch(channels * ROW, left.dtype), Scratch(taps * ROW, left.dtype)
     job = _Job(left, right, out, taps, channels, problem.dims, bounds is None, *scratch)
-    begin = 0 if chunk is None else chunk.start
     programs = -(-count // _BLOCK) if bounds is None else bounds.shape[0] - 1
-    span = begin, begin + count, chunk is not None
-    launch.launch(
-        forces_kernel,
-        programs,
-        problem.sources.ptr if bounds is None else bounds,
-        span,
-        job,
-        problem,
-        work_for(problem),
-    )
+    bounds = problem.sources.ptr if bounds is None else bounds  # unread, but of the same type
+    launch.launch(forces_kernel, programs, bounds, span, job, problem, work_for(problem))
 
 
 @inlined
@@ -129,9 +119,7 @@ _visit = visiting(_add_piece)
 
 
 @compiled
-def forces_kernel(
-    program: int, bounds: Pointer, span: tuple[int, int, bool], job: _Job, problem: Problem, work: Work
-) -> None:
+def forces_kernel(program: int, bounds: Pointer, span: Span, job: _Job, problem: Problem, work: Work) -> None:
     begin, end, is_chunk = span
     if job.is_on_targets:
         position, first, last = begin + program * _BLOCK, 0, problem.sources.count

@@ -10,7 +10,7 @@ from pcnn_triton_kernels.cpu.dot import Matrix, over_neighbours, over_taps
 from pcnn_triton_kernels.cpu.functions import compiled, inlined
 from pcnn_triton_kernels.cpu.launch import Scratch
 from pcnn_triton_kernels.cpu.products import Packed, add_outer, copy, weigh
-from pcnn_triton_kernels.cpu.search import LEAF, ROW, Problem, Work, prepare, work_for
+from pcnn_triton_kernels.cpu.search import LEAF, ROW, Problem, Span, Work, prepare, span_of, work_for
 from pcnn_triton_kernels.cpu.simd import Pointer, lanes
 from pcnn_triton_kernels.cpu.traversal import Piece, list_near_targets, share_sources, visiting
 
@@ -40,6 +40,17 @@ class _Block(NamedTuple):
     values: Any  # the rows that a weight product reads
 
 
+class _Gather(NamedTuple):
+    """`values` stands in for an array that is not wanted, so that one compiled kernel serves every use."""
+
+    values: Any
+    channels: int
+    keeps_sums: bool
+    sums: Any
+    weight: Packed
+    out: Any
+
+
 class _Outer(NamedTuple):
     """Each program's part of `Σ_q sums[q,tap,c] other[q,m]`. With no columns, there is none."""
 
@@ -62,7 +73,7 @@ def _block_rows(count: int, programs: int, row_bytes: int, weight_bytes: int) ->
 
 def can_fuse_outer(problem: Problem, values: Tensor, other: Tensor) -> bool:
     """Whether there is room for each program to keep its own part of the weight's gradient."""
-    size = problem.offset_count * problem.derivatives * values.shape[1] * other.shape[1] * values.element_size()
+    size = problem.taps * values.shape[1] * other.shape[1] * values.element_size()
     return products.most_partials(size) >= _PROGRAMS
 
 
@@ -80,32 +91,23 @@ def gather(
     They fill `sums`, in the caller's order or else the chunk's. Times `weight`, they fill their rows of `out`. With
     `[Q,M]` other values, they give the `[taps,C,M]` result. The last two need a chunk.
     """
-    begin, end = (0, problem.targets.count) if chunk is None else (chunk.start, chunk.stop)
-    taps, channels, dtype = problem.offset_count * problem.derivatives, values.shape[1], values.dtype
+    span, taps, channels, dtype = span_of(problem, chunk), problem.taps, values.shape[1], values.dtype
+    count = span.end - span.begin
     row_bytes = taps * channels * dtype.itemsize
     weight_bytes = row_bytes * weight.columns if weight else 0
     if other is None:
-        size = _block_rows(end - begin, torch.get_num_threads(), row_bytes, weight_bytes)
-        programs = -(-(end - begin) // size)
+        size = _block_rows(count, torch.get_num_threads(), row_bytes, weight_bytes)
+        programs = -(-count // size)
         outer = _Outer(values, values, 0)
     else:
-        size = _block_rows(end - begin, 4, row_bytes, weight_bytes)
-        programs = min(-(-(end - begin) // size), products.most_partials(row_bytes * other.shape[1]))
-        programs = min(programs, max(_PROGRAMS, (end - begin) // 4096))
+        size = _block_rows(count, 4, row_bytes, weight_bytes)
+        programs = min(-(-count // size), products.most_partials(row_bytes * other.shape[1]))
+        programs = min(programs, max(_PROGRAMS, count // 4096))
         outer = _Outer(launch.buffer((programs, taps, channels, other.shape[1]), dtype), other, other.shape[1])
     block = _block(size, taps * channels if sums is None else 0, products.panel_for(size, dtype))
-    launch.launch(
-        gather_kernel,
-        programs,
-        programs,
-        (begin, end, chunk is not None, sums is not None),
-        (values, channels, values if sums is None else sums),
-        (weight or Packed(values, 0, 0), values if out is None else out),
-        outer,
-        problem,
-        work_for(problem),
-        block,
-    )
+    kept, out = values if sums is None else sums, values if out is None else out
+    arrays = _Gather(values, channels, sums is not None, kept, weight or Packed(values, 0, 0), out)
+    launch.launch(gather_kernel, programs, programs, span, arrays, outer, problem, work_for(problem), block)
     return None if other is None else outer.partials.sum(0)
 
 
@@ -121,18 +123,10 @@ _gather_block = visiting(_add_neighbours)
 
 @compiled
 def gather_kernel(
-    program: int,
-    programs: int,
-    span: tuple[int, int, bool, bool],
-    arrays: tuple[Pointer, int, Pointer],
-    product: tuple[Packed, Pointer],
-    outer: _Outer,
-    problem: Problem,
-    work: Work,
-    block: _Block,
+    program: int, programs: int, span: Span, arrays: _Gather, outer: _Outer, problem: Problem, work: Work, block: _Block
 ) -> None:
-    (begin, end, is_chunk, is_kept), (values, channels, kept), (weight, out) = span, arrays, product
-    taps, order = problem.offset_count * problem.derivatives, problem.targets.order
+    begin, end, is_chunk = span
+    values, channels, taps, order = arrays.values, arrays.channels, problem.taps, problem.targets.order
     row_size, blocks = taps * channels, -(-(end - begin) // block.size)
     prepare(problem, work)
     padding = max(lanes(values) // (channels & -channels), 1)  # what the narrowest tile takes at once
@@ -143,28 +137,27 @@ def gather_kernel(
         for row in range(count):
             block.positions[row] = first + row
             block.rows[row] = row if is_chunk else order[first + row]
-        sums = kept + ((first - begin) * row_size if is_chunk else 0) if is_kept else block.sums
+        sums = arrays.sums + ((first - begin) * row_size if is_chunk else 0) if arrays.keeps_sums else block.sums
         state = _Sums(sums, block.rows, taps, values, channels)
         _gather_block(problem, work, block.positions, count, 0, problem.sources.count, padding, state)
-        weigh(out, order + first, sums, count, weight)
-        total, other = (
-            outer.partials + program * row_size * outer.columns,
-            Matrix(outer.other, outer.columns, order + first),
-        )
+        weigh(arrays.out, order + first, sums, count, arrays.weight)
+        total = outer.partials + program * row_size * outer.columns
+        other = Matrix(outer.other, outer.columns, order + first)
         add_outer(total, Matrix(sums, row_size, None), row_size, other, count, block.values, number > first_block)
 
 
 def scatter(values: Tensor, weight: Packed | None, problem: Problem, chunk: slice | None, total: Tensor) -> None:
     """Add to the `[N,C]` total the transposed sum of `[rows,taps,C]` values, or of `[Q,M]` ones times `weight`."""
-    span = chunk or slice(0, problem.targets.count)
+    span = span_of(problem, chunk)
     bounds, channels = share_sources(problem, span), total.shape[1]
-    row_size, programs = problem.offset_count * problem.derivatives * channels, bounds.shape[0] - 1
+    row_size, programs = problem.taps * channels, bounds.shape[0] - 1
     weight = weight or Packed(values, 0, 0)
     row_bytes = row_size * values.element_size()
-    size = _block_rows(-(-(span.stop - span.start) // programs), 1, row_bytes, row_bytes * weight.depth)
+    size = _block_rows(-(-(span.end - span.begin) // programs), 1, row_bytes, row_bytes * weight.depth)
     block = _block(size, weight.columns, Scratch(size * weight.depth, values.dtype))
-    arguments = (span.start, span.stop, chunk is not None), (values, channels, total), weight
-    launch.launch(scatter_kernel, programs, bounds, *arguments, problem, work_for(problem), block)
+    launch.launch(
+        scatter_kernel, programs, bounds, span, values, total, channels, weight, problem, work_for(problem), block
+    )
 
 
 @inlined
@@ -181,16 +174,18 @@ _scatter_block = visiting(_add_to_neighbours)
 def scatter_kernel(
     program: int,
     bounds: Pointer,
-    span: tuple[int, int, bool],
-    arrays: tuple[Pointer, int, Pointer],
+    span: Span,
+    values: Pointer,
+    total: Pointer,
+    channels: int,
     weight: Packed,
     problem: Problem,
     work: Work,
     block: _Block,
 ) -> None:
-    (begin, end, is_chunk), (values, channels, total) = span, arrays
+    begin, end, is_chunk = span
     first, last, order = bounds[program], bounds[program + 1], problem.targets.order
-    taps, position = problem.offset_count * problem.derivatives, begin
+    taps, position = problem.taps, begin
     prepare(problem, work)
     while first < last:
         count, position = list_near_targets(problem, work, block.positions, block.size, position, end, first, last)

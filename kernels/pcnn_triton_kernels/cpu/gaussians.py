@@ -1,42 +1,50 @@
 """Φ for a piece of neighbours, with a lane for each."""
 
+from typing import NamedTuple
+
 import torch
-from torch import Tensor
 
 from pcnn_triton_kernels.cpu.functions import compiled, inlined
 from pcnn_triton_kernels.cpu.search import EXP2_UNIT, ROW, Problem, Work
 from pcnn_triton_kernels.cpu.simd import Lanes, Pointer, exp2, fma, full, lanes, larger, load, smaller, store
+from pcnn_triton_kernels.taps import Taps
 
 _LARGEST_STEP = 1.5  # in the exponent's units; beyond it a tap could matter where the centre's Gaussian underflows
 _FARTHEST = 12.0  # and beyond this, no power may overflow
 _BOUND = 1e6  # keeps 0·distance finite
 
 
-def suits_three_a_side(grid: tuple[int, ...], offsets: Tensor, width: float, has_derivatives: bool) -> bool:
+def suits_three_a_side(taps: Taps, width: float) -> bool:
     """A grid is centred, so its last offset is a step along every axis."""
-    is_three = bool(grid) and set(grid) == {3} and not has_derivatives and offsets.dtype == torch.float32
-    return is_three and abs(offsets[-1, 0].item()) * EXP2_UNIT <= _LARGEST_STEP * width
+    is_three = set(taps.grid) == {3} and not taps.has_derivatives and taps.offsets.dtype == torch.float32
+    return is_three and abs(taps.offsets[-1, 0].item()) * EXP2_UNIT <= _LARGEST_STEP * width
+
+
+class _Ratios(NamedTuple):
+    """The Gaussians of the taps on either side of the centre, over the centre's own."""
+
+    before: Lanes
+    after: Lanes
 
 
 @inlined
-def _ratios(gap: Lanes, step: float, drop: Lanes) -> tuple[Lanes, Lanes]:
-    """The Gaussians of the taps before and after the centre, over the centre's own."""
+def _ratios(gap: Lanes, step: float, drop: Lanes) -> _Ratios:
     power = exp2(smaller(larger(gap, -_FARTHEST), _FARTHEST) * (2 * step))
-    return drop / power, drop * power
+    return _Ratios(drop / power, drop * power)
 
 
 @inlined
-def _store_three(out: Pointer, centre: Lanes, ratios: tuple[Lanes, Lanes]) -> None:
-    store(out, centre * ratios[0])
+def _store_three(out: Pointer, centre: Lanes, ratios: _Ratios) -> None:
+    store(out, centre * ratios.before)
     store(out + ROW, centre)
-    store(out + 2 * ROW, centre * ratios[1])
+    store(out + 2 * ROW, centre * ratios.after)
 
 
 @inlined
-def _store_nine(out: Pointer, centre: Lanes, slow: tuple[Lanes, Lanes], fast: tuple[Lanes, Lanes]) -> None:
-    _store_three(out, centre * slow[0], fast)
+def _store_nine(out: Pointer, centre: Lanes, slow: _Ratios, fast: _Ratios) -> None:
+    _store_three(out, centre * slow.before, fast)
     _store_three(out + 3 * ROW, centre, fast)
-    _store_three(out + 6 * ROW, centre * slow[1], fast)
+    _store_three(out + 6 * ROW, centre * slow.after, fast)
 
 
 @inlined
@@ -53,9 +61,9 @@ def three_a_side(problem: Problem, work: Work, count: int) -> None:
             _store_nine(out, centre, along_x, along_y)
         else:
             along_z = _ratios(z, step, drop)
-            _store_nine(out, centre * along_x[0], along_y, along_z)
+            _store_nine(out, centre * along_x.before, along_y, along_z)
             _store_nine(out + 9 * ROW, centre, along_y, along_z)
-            _store_nine(out + 18 * ROW, centre * along_x[1], along_y, along_z)
+            _store_nine(out + 18 * ROW, centre * along_x.after, along_y, along_z)
 
 
 @inlined

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pcnn_triton_kernels.cpu import launch
 from pcnn_triton_kernels.cpu.functions import compiled, inlined
-from pcnn_triton_kernels.cpu.search import LEAF
+from pcnn_triton_kernels.cpu.search import LEAF, Side
 from pcnn_triton_kernels.cpu.simd import Pointer, highest, larger, load, lowest, smaller, store
 
 RECORD = 4  # numbers: three coordinates, and room for the point's index
@@ -15,34 +15,25 @@ _SMALLEST_RUN = 2048
 
 
 class _Job(NamedTuple):
-    count: int  # type: ignore[assignment]
+    side: Side
     dims: int
     points: Any  # [P,D]
-    order: Any
-    cloud: Any
-    ptr: Any
-    coords: Any  # [D,stride]
-    stride: int
-    boxes: Any  # [2D,nodes]
-    nodes: int
     records: Any  # [P,4]
     indices: Any  # the same memory as int32
     index_stride: int
 
 
-def kd_sort(points: Tensor, order: Tensor, cloud: Tensor, ptr: Tensor, coords: Tensor, boxes: Tensor) -> None:
-    """Cut cells at multiples of powers of two. Fills `coords` and the leaves' boxes, and refines `order`."""
+def kd_sort(points: Tensor, side: Side) -> None:
+    """Cut cells at multiples of powers of two. Fills the coordinates and leaves' boxes, and refines the order."""
     (count, dims), records = points.shape, launch.buffer((points.shape[0] * RECORD,), points.dtype)
-    tiling = order, cloud, ptr, coords, coords.shape[1], boxes, boxes.shape[1]
-    job = _Job(count, dims, points, *tiling, records, records.view(torch.int32), points.element_size())
+    job = _Job(side, dims, points, records, records.view(torch.int32), points.element_size())
     whole = run = max(1 << count.bit_length(), LEAF)
+    extents = launch.Scratch(RECORD, points.dtype)
     # Each of the first cuts is a launch, until there are cells enough for every thread.
     while run > max(count // (2 * torch.get_num_threads()), _SMALLEST_RUN):
-        launch.launch(
-            kd_sort_kernel, -(-count // run), job, run, run // 2, run == whole, launch.Scratch(RECORD, points.dtype)
-        )
+        launch.launch(kd_sort_kernel, -(-count // run), job, run, run // 2, run == whole, extents)
         run //= 2
-    launch.launch(kd_sort_kernel, -(-count // run), job, run, 0, run == whole, launch.Scratch(RECORD, points.dtype))
+    launch.launch(kd_sort_kernel, -(-count // run), job, run, 0, run == whole, extents)
 
 
 @inlined
@@ -64,7 +55,8 @@ def partition(records: Pointer, axis: int, first: int, last: int, pivot: float, 
         record, key = load(own, RECORD), own[axis]
         store(own, load(front, RECORD))
         store(front, record)
-        first += (not key > pivot) if takes_equals else key < pivot
+        is_smaller = not key > pivot if takes_equals else key < pivot
+        first += 1 if is_smaller else 0
     return first
 
 
@@ -102,18 +94,18 @@ def _cut(records: Pointer, first: int, middle: int, last: int, extents: Pointer)
 @compiled
 def kd_sort_kernel(program: int, job: _Job, run: int, smallest: int, is_first: bool, extents: Pointer) -> None:
     """Cut one aligned run, until cells are of the `smallest` size. If that is 0, finish and write the result."""
-    begin, end = program * run, min((program + 1) * run, job.count)
-    index_place = job.index_stride - 1
+    side, index_place = job.side, job.index_stride - 1
+    begin, end = program * run, min((program + 1) * run, side.count)
     if is_first:
         for position in range(begin, end):
             for axis in range(RECORD):
                 job.records[RECORD * position + axis] = job.points[job.dims * position + axis] if axis < job.dims else 0
-            job.indices[job.index_stride * position + index_place] = job.order[position]
+            job.indices[job.index_stride * position + index_place] = side.order[position]
     size = run
     while size > max(smallest, LEAF):
         for middle in range(begin + size // 2, end, size):
-            cloud = job.cloud[middle]  # the only one that this cut divides
-            first, last = max(middle - size // 2, job.ptr[cloud]), min(middle + size // 2, job.ptr[cloud + 1])
+            cloud = side.cloud[middle]  # the only one that this cut divides
+            first, last = max(middle - size // 2, side.ptr[cloud]), min(middle + size // 2, side.ptr[cloud + 1])
             if first < middle:
                 _cut(job.records, first, middle, last, extents)
         size //= 2
@@ -121,12 +113,12 @@ def kd_sort_kernel(program: int, job: _Job, run: int, smallest: int, is_first: b
         return
 
     for position in range(begin, end):
-        job.order[position] = job.indices[job.index_stride * position + index_place]
-    for first in range(begin, job.stride if end == job.count else end, LEAF):
+        side.order[position] = job.indices[job.index_stride * position + index_place]
+    for first in range(begin, side.stride if end == side.count else end, LEAF):
         for axis in range(job.dims):
-            along = job.coords + (axis * job.stride + first)
+            along = side.coords + (axis * side.stride + first)
             for lane in range(LEAF):
                 along[lane] = job.records[RECORD * min(first + lane, end - 1) + axis]
             leaf = load(along, LEAF)
-            job.boxes[axis * job.nodes + first // LEAF] = lowest(leaf)
-            job.boxes[(job.dims + axis) * job.nodes + first // LEAF] = -highest(leaf)
+            side.boxes[axis * side.nodes + first // LEAF] = lowest(leaf)
+            side.boxes[(job.dims + axis) * side.nodes + first // LEAF] = -highest(leaf)

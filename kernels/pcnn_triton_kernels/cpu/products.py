@@ -28,7 +28,7 @@ class Packed(NamedTuple):
     columns: int
 
 
-class _Axis(NamedTuple):
+class _Strides(NamedTuple):
     """Index i is at `i // length * outer_stride + i % length * stride`."""
 
     length: int
@@ -39,7 +39,7 @@ class _Axis(NamedTuple):
 def pack(weight: Tensor, sums_over_taps: bool) -> Packed:
     """A `[taps,C,M]` weight with any strides, as `[taps·C,M]` or else its transpose."""
     (taps, channels, outputs), strides = weight.shape, weight.stride()
-    axes = [_Axis(channels, strides[0], strides[1]), _Axis(outputs, 0, strides[2])]
+    axes = [_Strides(channels, strides[0], strides[1]), _Strides(outputs, 0, strides[2])]
     sizes = [taps * channels, outputs]
     if not sums_over_taps:
         axes.reverse()
@@ -58,7 +58,7 @@ def _panel(like: Pointer) -> int:
 
 
 @inlined
-def _list_places(axis: _Axis, first: int, count: int, places: Pointer) -> None:
+def _list_places(axis: _Strides, first: int, count: int, places: Pointer) -> None:
     outer, inner = divmod(first, axis.length)
     for index in range(count):
         places[index] = outer * axis.outer_stride + inner * axis.stride
@@ -67,7 +67,7 @@ def _list_places(axis: _Axis, first: int, count: int, places: Pointer) -> None:
 
 @compiled
 def pack_kernel(
-    program: int, programs: int, weight: Pointer, down: _Axis, across: _Axis, packed: Packed, places: Pointer
+    program: int, programs: int, weight: Pointer, down: _Strides, across: _Strides, packed: Packed, places: Pointer
 ) -> None:
     panels, layers = -(-packed.columns // _panel(weight)), -(-packed.depth // _DEPTH)
     for part in range(panels * layers * program // programs, panels * layers * (program + 1) // programs):

@@ -58,7 +58,7 @@ class Side(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """`Φ[q,tap,i] = ∂^α exp(-|v|²/2)` at `v = ((y_q - x_i)/σ - t)/width`; taps are (t, α), α fastest."""
+    """Two sides, and their `Taps` as numbers and pointers."""
 
     targets: Side
     sources: Side
@@ -70,9 +70,22 @@ class Problem(NamedTuple):
     offset_count: int
     orders: Any  # [derivatives,3]
     derivatives: int
+    taps: int  # offset_count · derivatives
     is_three_a_side: bool  # whether `gaussians.three_a_side` applies
     reach_squared: float  # in the exponent's units, from the box around the taps
     is_round: bool  # whether it is from the target instead
+
+
+class Span(NamedTuple):
+    """The positions of a launch's targets."""
+
+    begin: int
+    end: int
+    is_chunk: bool  # whether their rows of values are in that order, and not in the caller's
+
+
+def span_of(problem: Problem, chunk: slice | None) -> Span:
+    return Span(0, problem.targets.count, False) if chunk is None else Span(chunk.start, chunk.stop, True)
 
 
 class Work(NamedTuple):
@@ -88,20 +101,20 @@ class Work(NamedTuple):
 
 
 def work_for(problem: Problem) -> Work:
-    dtype, taps = problem.sigma.dtype, problem.offset_count * problem.derivatives
+    dtype = problem.sigma.dtype
     return Work(
         Scratch(3 * problem.offset_count + 6, dtype),
         Scratch(3 * CANDIDATE_ROW, problem.sources.coords.dtype),
         Scratch(CANDIDATE_ROW, torch.int32),
         Scratch(3 * ROW, dtype),
         Scratch(ROW, torch.int32),
-        Scratch(taps * ROW + 2 * MOST_LANES, dtype),  # a tile may read past the last row
+        Scratch(problem.taps * ROW + 2 * MOST_LANES, dtype),  # a tile may read past the last row
         Scratch(4 * LEAF, torch.int64),
     )
 
 
 class Axis(NamedTuple):
-    """One axis of a probe, which is the box of some targets."""
+    """One axis of a `Probe`."""
 
     row: int  # of the coordinates
     low: float
@@ -109,6 +122,14 @@ class Axis(NamedTuple):
     scale: float  # from the points' units to the exponent's; 0 for the third axis in 2-D
     least_shift: float
     most_shift: float
+
+
+class Probe(NamedTuple):
+    """The box of some targets."""
+
+    x: Axis
+    y: Axis
+    z: Axis
 
 
 @compiled
@@ -151,10 +172,10 @@ def _probe_axis(problem: Problem, work: Work, axis: int, begin: int, end: int) -
 
 
 @inlined
-def make_probe(problem: Problem, work: Work, begin: int, end: int) -> tuple[Axis, Axis, Axis]:
+def make_probe(problem: Problem, work: Work, begin: int, end: int) -> Probe:
     """For the targets at these positions, which are in one cloud and in one parent of leaves."""
     x, y = _probe_axis(problem, work, 0, begin, end), _probe_axis(problem, work, 1, begin, end)
-    return x, y, _probe_axis(problem, work, 2, begin, end)
+    return Probe(x, y, _probe_axis(problem, work, 2, begin, end))
 
 
 @inlined
@@ -179,9 +200,7 @@ def _node_gap(problem: Problem, axis: Axis, node: int) -> Lanes:
 
 
 @compiled
-def next_leaves(
-    problem: Problem, probe: tuple[Axis, Axis, Axis], position: int, last: int, level: int
-) -> tuple[int, int]:
+def next_leaves(problem: Problem, probe: Probe, position: int, last: int, level: int) -> tuple[int, int]:
     """The first source leaf within reach from `position` to `last`, and bits for it and its later siblings.
 
     The bits are 0 if there is none. The walk begins at `level` of the tree, and climbs where it finds nothing.
@@ -195,8 +214,8 @@ def next_leaves(
         group, near = node & -FAN_OUT, 0
         for lane in range(0, FAN_OUT, lanes(problem.sigma)):
             at = first_node + group + lane
-            x, y = _node_gap(problem, probe[0], at), _node_gap(problem, probe[1], at)
-            near |= _within_reach(problem, x, y, _node_gap(problem, probe[2], at)) << lane
+            x, y = _node_gap(problem, probe.x, at), _node_gap(problem, probe.y, at)
+            near |= _within_reach(problem, x, y, _node_gap(problem, probe.z, at)) << lane
         near = (near & ((2 << min(((last - 1) >> shift) - group, FAN_OUT)) - 1)) >> (node - group)
         if not near:
             position, level = (group + FAN_OUT) << shift, min(level + 1, sources.depth - 1)
@@ -208,7 +227,7 @@ def next_leaves(
 
 
 @compiled
-def collect(problem: Problem, work: Work, probe: tuple[Axis, Axis, Axis], first: int, last: int) -> tuple[int, int]:
+def collect(problem: Problem, work: Work, probe: Probe, first: int, last: int) -> tuple[int, int]:
     """Fill the candidates from the sources at `first` to `last`. Returns their number and where to continue."""
     sources, like, step = problem.sources, problem.sigma, lanes(problem.sigma)
     found, level = 0, sources.depth - 1
@@ -222,9 +241,9 @@ def collect(problem: Problem, work: Work, probe: tuple[Axis, Axis, Axis], first:
             for lane in range(0, LEAF, step):
                 at = sources.coords + (begin + lane)
                 x, y = load(at, step), load(at + sources.stride, step)
-                z = load(at + probe[2].row * sources.stride, step)
-                gap_x, gap_y = _box_gap(probe[0], x, x, like), _box_gap(probe[1], y, y, like)
-                chosen = _within_reach(problem, gap_x, gap_y, _box_gap(probe[2], z, z, like)) & (inside >> lane)
+                z = load(at + probe.z.row * sources.stride, step)
+                gap_x, gap_y = _box_gap(probe.x, x, x, like), _box_gap(probe.y, y, y, like)
+                chosen = _within_reach(problem, gap_x, gap_y, _box_gap(probe.z, z, z, like)) & (inside >> lane)
                 store_chosen(work.candidates + found, x, chosen)
                 store_chosen(work.candidates + (CANDIDATE_ROW + found), y, chosen)
                 store_chosen(work.candidates + (2 * CANDIDATE_ROW + found), z, chosen)
@@ -249,16 +268,16 @@ def _beyond_taps(axis: Axis, gap: Lanes) -> Lanes:
 
 @inlined
 def select(
-    problem: Problem, work: Work, probe: tuple[Axis, Axis, Axis], target: int, scanned: int, found: int, first: int
+    problem: Problem, work: Work, probe: Probe, target: int, scanned: int, found: int, first: int
 ) -> tuple[int, int]:
     """Put some of the target's neighbours at `first`, then a register of padding. Returns their end and `scanned`."""
     count, step = first, lanes(problem.sigma)
     while scanned < found and count < PIECE:
         at = work.candidates + scanned
-        x = gap_to_candidates(problem, probe[0], target, at)
-        y = gap_to_candidates(problem, probe[1], target, at + CANDIDATE_ROW)
-        z = gap_to_candidates(problem, probe[2], target, at + 2 * CANDIDATE_ROW)
-        chosen = _within_reach(problem, _beyond_taps(probe[0], x), _beyond_taps(probe[1], y), _beyond_taps(probe[2], z))
+        x = gap_to_candidates(problem, probe.x, target, at)
+        y = gap_to_candidates(problem, probe.y, target, at + CANDIDATE_ROW)
+        z = gap_to_candidates(problem, probe.z, target, at + 2 * CANDIDATE_ROW)
+        chosen = _within_reach(problem, _beyond_taps(probe.x, x), _beyond_taps(probe.y, y), _beyond_taps(probe.z, z))
         chosen &= (1 << min(found - scanned, step)) - 1
         store_chosen(work.gaps + count, x, chosen)
         store_chosen(work.gaps + (ROW + count), y, chosen)

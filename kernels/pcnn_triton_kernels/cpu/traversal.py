@@ -5,20 +5,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from pcnn_triton_kernels.cpu import search
 from pcnn_triton_kernels.cpu.functions import compiled, inlined
 from pcnn_triton_kernels.cpu.gaussians import evaluate
-from pcnn_triton_kernels.cpu.search import (
-    FAN_OUT,
-    LEAF,
-    PIECE,
-    Problem,
-    Work,
-    collect,
-    make_probe,
-    next_leaves,
-    run_end,
-    select,
-)
+from pcnn_triton_kernels.cpu.search import FAN_OUT, LEAF, PIECE, Probe, Problem, Span, Work
 from pcnn_triton_kernels.cpu.simd import Pointer
 
 _SMALLEST_SHARE = 64  # sources; a smaller share would mostly repeat its neighbours' weight products
@@ -47,7 +37,7 @@ def visiting(action: Any) -> Any:
     def visit_candidates(
         problem: Problem,
         work: Work,
-        probe: Any,
+        probe: Probe,
         targets: tuple[int, int, int],
         found: int,
         padding: int,
@@ -55,22 +45,22 @@ def visiting(action: Any) -> Any:
         state: Any,
     ) -> None:
         """With few taps, each stage runs for several targets, so that it need not wait for the one before."""
-        room = PIECE if problem.offset_count * problem.derivatives < _MANY_TAPS else 0
+        room = PIECE if problem.taps < _MANY_TAPS else 0
         (target, end, first_row), scanned = targets, 0
         while target < end:
             filled = pieces = size = 0
             while target < end and (not pieces or filled + size < room):
-                piece = work.pieces + 4 * pieces
-                piece[0], piece[1], piece[3] = first_row + target, filled, is_first and not scanned
-                stop, scanned = select(problem, work, probe, target, scanned, found, filled)
-                size = piece[2] = stop - filled
+                begins_target = is_first and not scanned
+                stop, scanned = search.select(problem, work, probe, target, scanned, found, filled)
+                words, size = work.pieces + 4 * pieces, stop - filled
+                words[0], words[1], words[2], words[3] = Piece(first_row + target, filled, size, begins_target)
                 filled, pieces = filled + ((size + padding - 1) & -padding), pieces + 1
                 if scanned >= found:
                     target, scanned = target + 1, 0
             evaluate(problem, work, filled)
             for index in range(pieces):
-                piece = work.pieces + 4 * index
-                action(state, work, Piece(piece[0], piece[1], piece[2], piece[3]))
+                words = work.pieces + 4 * index
+                action(state, work, Piece(row=words[0], first=words[1], size=words[2], is_first=words[3]))
 
     @compiled
     def visit(
@@ -79,12 +69,12 @@ def visiting(action: Any) -> Any:
         row = 0
         while row < count:
             begin = positions[row]
-            end, cloud = run_end(problem.targets, begin, LEAF), problem.targets.cloud[begin]
-            probe = make_probe(problem, work, begin, end)
+            end, cloud = search.run_end(problem.targets, begin, LEAF), problem.targets.cloud[begin]
+            probe = search.make_probe(problem, work, begin, end)
             position, stop = max(problem.sources.ptr[cloud], first), min(problem.sources.ptr[cloud + 1], last)
             is_first = True
             while is_first or position < stop:
-                found, position = collect(problem, work, probe, position, stop)
+                found, position = search.collect(problem, work, probe, position, stop)
                 visit_candidates(problem, work, probe, (begin, end, row - begin), found, padding, is_first, state)
                 is_first = False
             row += end - begin
@@ -98,7 +88,8 @@ def _reaches(problem: Problem, work: Work, begin: int, end: int, first: int, las
     if first <= sources.ptr[cloud] and sources.ptr[cloud + 1] <= last:
         return True
     first, last = max(sources.ptr[cloud], first), min(sources.ptr[cloud + 1], last)
-    return next_leaves(problem, make_probe(problem, work, begin, end), first, last, sources.depth - 1)[1] != 0
+    _, near = search.next_leaves(problem, search.make_probe(problem, work, begin, end), first, last, sources.depth - 1)
+    return near != 0
 
 
 @compiled
@@ -112,9 +103,9 @@ def list_near_targets(
     targets, sources, count = problem.targets, problem.sources, 0
     begin, end = max(begin, targets.ptr[sources.cloud[first]]), min(end, targets.ptr[sources.cloud[last - 1] + 1])
     while begin < end and count + LEAF <= room:
-        stop = min(run_end(targets, begin, LEAF * FAN_OUT), end)
+        stop = min(search.run_end(targets, begin, LEAF * FAN_OUT), end)
         if begin % (LEAF * FAN_OUT) or _reaches(problem, work, begin, stop, first, last):
-            stop = run_end(targets, begin, LEAF)
+            stop = search.run_end(targets, begin, LEAF)
             if _reaches(problem, work, begin, stop, first, last):
                 for position in range(begin, stop):
                     positions[count] = position
@@ -123,22 +114,18 @@ def list_near_targets(
     return count, begin
 
 
-def share_sources(problem: Problem, chunk: slice) -> Tensor:
+def share_sources(problem: Problem, span: Span) -> Tensor:
     """Where each program's sources begin. A source's sum runs over its targets in order, however they are shared.
 
     Targets near a boundary are visited from both sides, so shares are large, and end with a cloud where they can.
     """
     sources, threads = problem.sources, torch.get_num_threads()
     # A chunk of the targets lies near the same part of the sources, if the two sides are alike.
-    first, last = (bound * sources.count // problem.targets.count for bound in (chunk.start, chunk.stop))
+    first, last = (bound * sources.count // problem.targets.count for bound in (span.begin, span.end))
     mean_cloud = sources.count // (sources.ptr.shape[0] - 1)
     enough = min(max(2 * mean_cloud, _LARGE_SHARE // 8), _LARGE_SHARE)
-    shares = max(
-        min(
-            threads * min(max((last - first) // (threads * enough), 1), _MOST_SHARES), (last - first) // _SMALLEST_SHARE
-        ),
-        1,
-    )
+    for_each_thread = min(max((last - first) // (threads * enough), 1), _MOST_SHARES)
+    shares = max(min(threads * for_each_thread, (last - first) // _SMALLEST_SHARE), 1)
     inner = [first + (last - first) * share // shares for share in range(1, shares)] if threads > 1 else []
     bounds = torch.tensor([0, *inner, sources.count], device="cpu")
     if inner and 8 * mean_cloud * shares <= last - first:
