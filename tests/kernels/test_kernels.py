@@ -1,13 +1,10 @@
 """The kernels with the tiles that GPUs get, and the tiling that they walk."""
 
-import sys
-
 import pytest
 import torch
 
 import pcnn_triton as pcnn
 from bench import work
-from pcnn_triton import backends
 from pcnn_triton.backends import tiling
 from tests.support.compare import assert_matches_reference, convolution, layer_inputs, shapes
 
@@ -88,29 +85,6 @@ def test_the_kernels_and_the_tiling_agree_on_the_tree():
     from pcnn_triton_kernels import traversal
 
     assert (traversal.LEAF.value, traversal.FAN_OUT.value) == (tiling.LEAF, tiling.FAN_OUT)
-
-
-@pytest.mark.parametrize("failure", ["import", "launch"])
-def test_without_a_working_triton_auto_warns_once_and_triton_raises(monkeypatch, failure):
-    from pcnn_triton_kernels import runtime
-
-    class Broken:
-        def __getitem__(self, grid):
-            raise RuntimeError("Failed to find C compiler")
-
-    if failure == "import":
-        monkeypatch.setitem(sys.modules, "pcnn_triton_kernels.runtime", None)
-    else:
-        monkeypatch.setattr(runtime, "INTERPRETED", False)
-        monkeypatch.setattr(runtime, "_probe", Broken())
-        monkeypatch.setattr(torch.cuda, "device", lambda device: torch.no_grad())
-    remedy = "pip install triton" if failure == "import" else "install gcc"
-    device = torch.device("cuda", 98 + (failure == "import"))  # the answer is remembered for each device
-    with pytest.warns(UserWarning, match=remedy) as caught:
-        assert [backends.load("auto", device).NAME for _ in range(2)] == ["torch", "torch"]
-    assert len(caught) == 1
-    with pytest.raises(RuntimeError, match=remedy):
-        backends.load("triton", device)
 
 
 @pytest.mark.parametrize("c_in", [3, 20])

@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 
 from tests.support.compare import error, shapes
-from tests.support.networks import MODELS, network
+from tests.support.networks import EVERY_NETWORK, network
 
 STEPS = [([30, 20], [25, 40, 9]), ([30, 20], []), ([], [35, 12])]  # the cloud sizes on each rank
 
@@ -34,7 +34,7 @@ def worker(rank, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/rendezvous", world_size=2, rank=rank)
     wrap = torch.nn.parallel.DistributedDataParallel
-    results = {name: train(name, wrap, lambda model, step: loss(model, step[rank])) for name in ("layers", *MODELS)}
+    results = {name: train(name, wrap, lambda model, step: loss(model, step[rank])) for name in EVERY_NETWORK}
     torch.save(results, folder / f"{rank}.pt")
     dist.destroy_process_group()
 

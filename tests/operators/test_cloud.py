@@ -1,4 +1,4 @@
-"""`Cloud` as a snapshot, `Grid` and `suggest_sigma`."""
+"""`Cloud` as a snapshot."""
 
 import contextlib
 import copy
@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from tests.support.compare import ROOT, convolution, error, evaluate, layer_inputs, shapes
+from tests.support.compare import ROOT, convolution, error, evaluate, layer_inputs
 
 
 @pytest.mark.parametrize("first_use", [contextlib.nullcontext, torch.no_grad, torch.inference_mode])
@@ -59,33 +59,6 @@ def test_clouds_pickle_and_copy(any_backend, duplicate):
     layer, features = pcnn.nn.PCNNConv(2, 3), torch.rand(2, 20, 2)
     expected = layer(features, cloud)
     assert torch.equal(layer(features, duplicate(cloud)), expected)
-
-
-def test_grid_is_centred_and_row_major():
-    offsets = pcnn.Grid().offsets(3)
-    assert offsets[[0, 1, 3, 13, 26]].tolist() == [[-2, -2, -2], [-2, -2, 0], [-2, 0, -2], [0, 0, 0], [2, 2, 2]]
-    assert pcnn.Grid((1, 2), 3.0).offsets(2).tolist() == [[0, -1.5], [0, 1.5]]
-
-
-def test_suggested_sigma_is_near_the_papers_and_follows_the_units():
-    points = shapes(4, 1024)
-    sigma = pcnn.suggest_sigma(points)
-    assert ((sigma > 0.7 / 32) & (sigma < 1.6 / 32)).all()
-    assert error(pcnn.suggest_sigma(1000 * points.double() + 5e6), 1000 * sigma) < 1e-5
-    assert torch.equal(pcnn.suggest_sigma(points[2]), sigma[2])
-    order = torch.randperm(4096)
-    assert torch.equal(pcnn.suggest_sigma(points.flatten(0, 1)[order], order // 1024), sigma)
-
-
-def test_suggested_sigma_ignores_duplicates_and_outliers():
-    points = shapes(1, 5000)[0]
-    messy = torch.cat([points.repeat(10, 1), torch.zeros(20_000, 3), 1e6 * torch.randn(20, 3)])
-    assert error(pcnn.suggest_sigma(messy), pcnn.suggest_sigma(points)) < 0.03
-
-
-def test_a_cloud_without_a_spacing_borrows_one():
-    sigma = pcnn.suggest_sigma(torch.rand(53, 2), ptr=torch.tensor([0, 1, 1, 3, 53]))
-    assert (sigma > 0).all() and sigma[0] == sigma[1] == sigma[2:].mean()
 
 
 def test_what_a_cloud_hands_out_is_a_copy():

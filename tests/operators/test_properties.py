@@ -51,8 +51,8 @@ def test_local(backend, seed):
     inputs = draw_layer(seed) | {"sigma": 0.04}
     is_far = (inputs["points"] - inputs["points"][0]).norm(dim=1) > 24 * 0.04
     changed = {
-        "features": inputs["features"] + 100 * is_far[:, None],
-        "points": inputs["points"] + is_far[:, None] * (inputs["points"] - inputs["points"][0]),
+        "features": inputs["features"] + torch.where(is_far[:, None], 100, 0),
+        "points": inputs["points"] + (inputs["points"] - inputs["points"][0]).where(is_far[:, None], 0),
     }
     before, after = convolution()(backend, **inputs), convolution()(backend, **inputs | changed)
     assert error(after[0], before[0]) < 1e-6

@@ -10,14 +10,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pcnn_triton as pcnn
 from tests.support.compare import error, shapes
-from tests.support.networks import MODELS, RESIDUAL_MODELS, Layers, network
+from tests.support.networks import EVERY_NETWORK, Layers, network
 
-ALWAYS = [("layers", "packed"), ("classifier", "dense")]
+ALWAYS = [
+    ("layers", "packed"),
+    ("classifier", "dense"),
+    ("residual classifier", "dense"),
+    ("residual segmenter", "packed"),
+]
 each_network_and_layout = pytest.mark.parametrize(
     ("name", "layout"),
     [
         pytest.param(*case, marks=[] if case in ALWAYS else pytest.mark.exhaustive)
-        for case in itertools.product(["layers", *MODELS, *RESIDUAL_MODELS], ["dense", "packed"])
+        for case in itertools.product(EVERY_NETWORK, ["dense", "packed"])
     ],
 )
 each_layout = pytest.mark.parametrize("layout", ["dense", "packed"])
@@ -53,7 +58,10 @@ def test_twelve_point_counts_train_in_one_graph(name, layout):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("name", "layout"), [("layers", "dense"), ("classifier", "packed")])
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [("layers", "dense"), ("classifier", "packed"), ("residual classifier", "packed"), ("residual segmenter", "dense")],
+)
 def test_inductor(name, layout):
     model = network(name).to("cuda" if torch.cuda.is_available() else "cpu")
     twin, (points, options) = copy.deepcopy(model), batch(layout, 60)
@@ -178,4 +186,6 @@ def test_opcheck_on_every_op(backend):
             for key, value in zip(names, args, strict=True)
         ]
         checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
-        torch.library.opcheck(op, args, test_utils=checks + ["test_aot_dispatch_dynamic"] * (backend == "numba"))
+        if backend == "numba":
+            checks.append("test_aot_dispatch_dynamic")
+        torch.library.opcheck(op, args, test_utils=checks)

@@ -37,7 +37,8 @@ class Reads(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         names = ("tolist", "item", "nonzero", "equal", "cpu", "numpy", "__bool__", "__int__", "__float__", "__index__")
-        self.count += getattr(function, "__name__", "") in names
+        if getattr(function, "__name__", "") in names:
+            self.count += 1
         return function(*args, **(kwargs or {}))
 
 
@@ -54,14 +55,14 @@ class Dtypes(TorchDispatchMode):
         return out
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, *RESIDUAL_MODELS])
 @pytest.mark.parametrize("check", [True, False])
 def test_a_dense_model_reads_values_once_at_most(name, check):
     model, points = small_model(name, check=check), shapes(3, 40)
-    options = {"category": torch.tensor([0, 1, 2])} if name == "segmenter" else {}
+    options = {"category": torch.tensor([0, 1, 2])} if "segmenter" in name else {}
     with Dtypes(), Reads() as reads:
         model(points, **options)
-    assert reads.count == check
+    assert reads.count == (1 if check else 0)
 
 
 def test_float32_input_makes_no_float64_tensor(monkeypatch):

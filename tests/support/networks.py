@@ -7,6 +7,7 @@ from pcnn_triton.models import Classifier, NormalEstimator, PointNet, ResidualCl
 
 MODELS = ("classifier", "segmenter", "normals")
 RESIDUAL_MODELS = ("residual classifier", "residual segmenter")
+EVERY_NETWORK = ("layers", *MODELS, *RESIDUAL_MODELS)
 
 
 def small_model(name, **options):

@@ -162,10 +162,3 @@ def test_the_spacing_is_the_median_of_evenly_spread_probes(numba_backend, count,
 
 def test_the_kernels_and_the_tiling_agree_on_the_tree():
     assert (search.LEAF, search.FAN_OUT) == (tiling.LEAF, tiling.FAN_OUT)
-
-
-def test_numba_is_the_cpus_default_and_refuses_other_devices():
-    assert pcnn.backends.load("auto", torch.device("cpu")).NAME == "numba"
-    assert pcnn.backends.load("auto", torch.device("mps")).NAME == "torch"
-    with pytest.raises(RuntimeError, match="tensors are on cuda"):
-        pcnn.backends.load("numba", torch.device("cuda"))

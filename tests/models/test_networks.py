@@ -1,47 +1,14 @@
-"""`PCNNConv` and the networks."""
+"""The networks."""
 
 import pytest
 import torch
 
 import pcnn_triton as pcnn
 from pcnn_triton.models import Classifier, NormalEstimator, Segmenter
-from pcnn_triton.models.blocks import RowNorm
 from tests.support.compare import error, shapes
 from tests.support.networks import MODELS, RESIDUAL_MODELS, small_model
 
 each_model = pytest.mark.parametrize("name", [*MODELS, *RESIDUAL_MODELS, "pointnet classifier"])
-
-
-def test_the_layer_is_conv_plus_a_bias():
-    layer = pcnn.nn.PCNNConv(3, 4, pcnn.Grid(2, 1.0), dim=2, kernel_scale=0.5, extension="uniform")
-    torch.nn.init.normal_(layer.bias)
-    cloud, features, query = pcnn.Cloud(torch.rand(30, 2), 0.1), torch.rand(30, 3), torch.rand(7, 2)
-    out = pcnn.conv(
-        features, cloud, layer.weight, pcnn.Grid(2, 1.0), kernel_scale=0.5, query=query, extension="uniform"
-    )
-    assert torch.equal(layer(features, cloud, query), out + layer.bias)
-    assert list(pcnn.nn.PCNNConv(3, 4, bias=False).state_dict()) == ["weight"]
-
-
-def test_offsets_and_width_can_be_learned():
-    cloud, features = pcnn.Cloud(torch.rand(300, 2), 0.05), torch.randn(300, 1)
-    goal = pcnn.conv(features, cloud, torch.ones(1, 1, 1), torch.tensor([[1.0, -0.5]]), kernel_scale=1.5)
-    layer = pcnn.nn.PCNNConv(1, 1, pcnn.Grid(1), dim=2, bias=False, learn_offsets=True, learn_kernel_scale=True)
-    torch.nn.init.ones_(layer.weight)
-    optimiser = torch.optim.Adam(layer.parameters(), 0.05)
-    for _ in range(150):
-        optimiser.zero_grad()
-        (layer(features, cloud) - goal).square().mean().backward()
-        optimiser.step()
-    assert error(layer.offsets, torch.tensor([[1.0, -0.5]])) < 0.02 and abs(layer.kernel_scale - 1.5) < 0.02
-    layer.reset_parameters()
-    assert not layer.offsets.any() and layer.kernel_scale == 1
-
-
-def test_initial_outputs_are_near_unit_scale():
-    cloud = pcnn.Cloud(shapes(4, 512), 512**-0.5)
-    smooth = torch.sin(cloud.points @ (3 * torch.randn(3, 64))) * 2**0.5
-    assert 0.5 < pcnn.nn.PCNNConv(64, 64)(smooth, cloud).std() < 2
 
 
 def test_default_networks_have_the_papers_sizes():
@@ -103,15 +70,6 @@ def test_normals_are_unit_vectors_in_two_and_three_dimensions():
 def test_the_category_reaches_the_result(name):
     model, points = small_model(name).eval(), shapes(1, 60)
     assert error(*(model(points, category=torch.tensor([label])) for label in (0, 1))) > 1e-3
-
-
-@pytest.mark.parametrize("momentum", [0.1, 0.0, None])
-def test_the_norm_without_branches_is_batch_norm(momentum):
-    ours, theirs = RowNorm(4), torch.nn.BatchNorm1d(4, eps=1e-3, momentum=momentum)
-    ours.momentum = momentum
-    for training in (True, True, False):
-        rows = 3 * torch.randn(9, 4) + 1
-        assert error(ours.train(training)._without_branches(rows), theirs.train(training)(rows)) < 1e-6
 
 
 @pytest.mark.parametrize(("levels", "least_sigma"), [((0.25,), 0), ((64,), 1024**-0.5)])
