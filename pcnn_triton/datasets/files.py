@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pcnn_triton import io
-from pcnn_triton.datasets.listing import DataFile, Options, visible
+from pcnn_triton.datasets.listing import DataFile, Reading, visible
 
 _NOT_SHAPES = re.compile(
     r"((readme|licen[cs]e|copying|changelog|citation|metadata)([-_. ].*)?|notes|classes|labels|filelist)\.(txt|csv|tsv)"
@@ -36,11 +36,11 @@ def files_under(folder: Path, above: tuple[str, ...] = ()) -> list[Path]:
     return found
 
 
-def read_shape(source: DataFile, options: Options) -> Iterator[tuple[io.PointFile, int]]:
+def read_shape(source: DataFile, options: Reading) -> Iterator[tuple[io.PointFile, int]]:
     yield io.read(source.path, columns=options.columns), source.label or 0
 
 
-def read_release(source: DataFile, options: Options) -> Iterator[tuple[io.PointFile, int]]:
+def read_release(source: DataFile, options: Reading) -> Iterator[tuple[io.PointFile, int]]:
     """PointNet++'s text releases, whose columns are fixed: the point, the normal and, for ShapeNetPart, the part."""
     file = io.read(source.path, columns=options.columns)
     extras = list(file.columns.values())

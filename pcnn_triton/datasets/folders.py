@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pcnn_triton import io
 from pcnn_triton.datasets.files import files_under, is_shape, read_shape, without_results
-from pcnn_triton.datasets.listing import SPLIT_NAMES, DataFile, Listing, Options, visible
+from pcnn_triton.datasets.listing import SPLIT_NAMES, DataFile, Listing, Reading, visible
 from pcnn_triton.errors import InputError
 
 
@@ -16,7 +16,7 @@ class _Place(NamedTuple):
     split: str | None
 
 
-def recognise(folder: Path, options: Options) -> Listing:
+def recognise(folder: Path, options: Reading) -> Listing:
     places = _places(folder)
     if not places:
         suffixes = " ".join(io.READABLE)

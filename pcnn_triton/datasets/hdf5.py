@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pcnn_triton.datasets import published
-from pcnn_triton.datasets.listing import SPLIT_NAMES, DataFile, Listing, Options, lines, synsets, visible
+from pcnn_triton.datasets.listing import SPLIT_NAMES, DataFile, Listing, Reading, lines, synsets, visible
 from pcnn_triton.datasets.stacked import labels_of, numbered_classes, unstack
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
@@ -67,7 +67,7 @@ def _labels(splits: dict[str, list[DataFile]]) -> np.ndarray:
     return np.concatenate(labels)
 
 
-def _read(classes: dict[int, int], source: DataFile, options: Options) -> Iterator[tuple[PointFile, int]]:
+def _read(classes: dict[int, int], source: DataFile, options: Reading) -> Iterator[tuple[PointFile, int]]:
     import h5py
 
     with h5py.File(source.path) as file:

@@ -1,24 +1,22 @@
-"""Which layout a path has."""
+"""Which layout a path has, and which of its files that leaves out."""
 
-import functools
-from collections.abc import Iterator
+import re
+import warnings
 from pathlib import Path
 
-from pcnn_triton.datasets import folders, hdf5, releases
-from pcnn_triton.datasets.files import is_shape
-from pcnn_triton.datasets.listing import SPLIT_NAMES, DataFile, Listing, Options, visible
-from pcnn_triton.datasets.stacked import labels_of, numbered_classes, unstack
-from pcnn_triton.errors import InputError
-from pcnn_triton.io import PointFile
-from pcnn_triton.io.failures import blaming
-from pcnn_triton.io.formats.arrays import Archive
+from pcnn_triton import io
+from pcnn_triton.datasets import folders, hdf5, releases, stacked
+from pcnn_triton.datasets.files import files_under, is_shape, without_results
+from pcnn_triton.datasets.listing import SPLIT_NAMES, Listing, Reading, visible
 
 _RELEASES = (hdf5.recognise, releases.recognise_shapenet, releases.recognise_modelnet)
+_LISTS = re.compile(r".*(_files|_file_list|shape_names|categories|2category|modelnet\d+_(train|test))\.(txt|json)")
+_NAMED = 3  # of the files that are skipped for one reason
 
 
-def recognise(path: Path, options: Options) -> Listing:
+def recognise(path: Path, options: Reading) -> Listing:
     if path.is_file():
-        return _archive(path)
+        return stacked.recognise_archive(path)
     for release in _RELEASES:
         if listing := release(path):
             return listing
@@ -41,16 +39,25 @@ def _wrapped(folder: Path) -> Path | None:
     return inner if holds_classes or any(entry.name.lower().endswith(hdf5.SUFFIXES) for entry in below) else None
 
 
-def _archive(path: Path) -> Listing:
-    if path.suffix.lower() != ".npz":
-        raise InputError(f"{path}: is one file; a data set is a folder, or an .npz file of [shapes, points, 3]")
-    with blaming(path), Archive(path) as archive:
-        labels = labels_of(archive)
-    numbered = {} if labels is None else numbered_classes(labels)
-    read = functools.partial(_read_archive, numbered)
-    return Listing("an .npz file", tuple(map(str, numbered)) or (path.stem,), {"train": [DataFile(path)]}, read)
-
-
-def _read_archive(classes: dict[int, int], source: DataFile, options: Options) -> Iterator[tuple[PointFile, int]]:
-    with Archive(source.path) as archive:
-        yield from unstack(source.path, archive, options, classes)
+def warn_of_skipped(folder: Path, listing: Listing) -> None:
+    if not folder.is_dir():
+        return
+    files = files_under(folder)
+    used = {source.path for sources in listing.splits.values() for source in sources}
+    if not (skipped := [file for file in files if file not in used and not _LISTS.fullmatch(file.name)]):
+        return
+    originals = set(without_results(files))
+    reasons: dict[str, list[str]] = {}
+    for file in skipped:
+        if not file.name.lower().endswith((*io.READABLE, *hdf5.SUFFIXES)):
+            reason = "of unknown format"
+        elif file not in originals:
+            reason = "named like a result of pcnn predict"
+        else:
+            reason = f"with no place in the layout, which is {listing.layout}"
+        reasons.setdefault(reason, []).append(str(file.relative_to(folder)))
+    counts = [
+        f"{len(names):,} {reason} ({', '.join(names[:_NAMED])}{', ...' if len(names) > _NAMED else ''})"
+        for reason, names in reasons.items()
+    ]
+    warnings.warn(f"{folder}: skipped {len(skipped):,} of {len(files):,} files: {'; '.join(counts)}", stacklevel=4)

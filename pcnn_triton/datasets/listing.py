@@ -19,7 +19,7 @@ SPLIT_NAMES = {
 }
 
 
-class Options(NamedTuple):
+class Reading(NamedTuple):
     per_point: str | None = None
     label: str | None = None  # the column of the parts
     columns: tuple[str, ...] | None = None  # for `io.read`
@@ -36,7 +36,7 @@ class Listing:
     layout: str
     classes: tuple[str, ...]
     splits: dict[str, list[DataFile]]
-    read: Callable[[DataFile, Options], Iterable[tuple[PointFile, int]]]  # each shape, and its class
+    read: Callable[[DataFile, Reading], Iterable[tuple[PointFile, int]]]  # each shape, and its class
     published: str | None = None
 
     @property

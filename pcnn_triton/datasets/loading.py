@@ -10,7 +10,7 @@ import numpy as np
 
 from pcnn_triton._common.memory import require_memory
 from pcnn_triton.datasets import cache
-from pcnn_triton.datasets.listing import SPLITS, DataFile, Options
+from pcnn_triton.datasets.listing import SPLITS, DataFile, Reading
 from pcnn_triton.datasets.preparing import prepare
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.datasets.shapes import Dataset, Shapes
@@ -54,7 +54,7 @@ def load(
         raise InputError(f'per_point must be None, "parts" or "normals", not {per_point!r}')
     if not set(splits) <= set(SPLITS):
         raise InputError(f"splits must be a sequence of {', '.join(SPLITS)}, not {splits!r}")
-    reader = Reader(Path(folder), Options(per_point, label, tuple(columns) if columns else None, units))
+    reader = Reader(Path(folder), Reading(per_point, label, tuple(columns) if columns else None, units))
     wanted = [split for split in SPLITS if split in splits and reader.sources(split)]
     done, total = 0, sum(len(reader.sources(split)) for split in wanted)
 
@@ -78,7 +78,7 @@ def _cached(reader: Reader, split: str, max_points: int, advance: Callable[[int]
     listing, sources = reader.listing, reader.sources(split)
     stamps = [_stamp(source) for source in sources]
     stamps += [_stamp(DataFile(labels)) for source in sources if (labels := labels_beside(source.path))]
-    size = sum(stamp[0] for stamp in stamps)
+    size = sum(file_size for file_size, *_ in stamps)
     entry = None
     if size >= _CACHED_FROM_BYTES or len(sources) >= _CACHED_FROM_FILES:
         purpose = str(reader.path.resolve()), split, max_points, reader.options
@@ -121,12 +121,9 @@ def _each(read: Callable[[DataFile], tuple], sources: list[DataFile], is_threade
     threads = min(_MOST_THREADS, os.cpu_count() or 1) if is_threaded else 1
     if threads == 1:
         yield from map(read, sources)
-        return
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(read, sources)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(read, sources)
 
 
 def _read(reader: Reader, source: DataFile, max_points: int) -> tuple[Shapes, int]:

@@ -72,7 +72,7 @@ class Shape:
         # Some formats repeat a vertex for each of its faces.
         is_corner = np.bincount(self.file.faces.ravel(), minlength=len(self.file.points)) > 0
         corners = self.file.points[is_corner & self.file.finite]
-        return fingerprint(corners[group_rows(corners + 0.0)[0]])
+        return fingerprint(corners[group_rows(corners)[0]])
 
 
 def _in_one_unit(file: PointFile, units: str | None) -> PointFile:

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from pcnn_triton.datasets import labels, layouts
-from pcnn_triton.datasets.listing import SPLITS, DataFile, Options
+from pcnn_triton.datasets.listing import SPLITS, DataFile, Reading
 from pcnn_triton.datasets.preparing import LEFT_OUT, Shape
-from pcnn_triton.datasets.skipped import warn_of_skipped
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
 from pcnn_triton.io.failures import FormatError, blaming
@@ -23,11 +22,11 @@ _SURVEYED_FILES, _SURVEYED_SHAPES, _SURVEYED_ROWS = 32, 256, 2**21
 class Reader:
     """Recognises the layout, and settles on one label column for every file. `usual_label` is preferred in a doubt."""
 
-    def __init__(self, path: Path, options: Options, usual_label: str | None = None) -> None:
+    def __init__(self, path: Path, options: Reading, usual_label: str | None = None) -> None:
         if options.label and options.per_point != "parts":
             raise InputError("--label names the column of the parts, so it is only for segmentation")
         self.path, self.options, self.listing = path, options, layouts.recognise(path, options)
-        warn_of_skipped(path, self.listing)
+        layouts.warn_of_skipped(path, self.listing)
         if options.per_point == "parts" and options.label is None:
             with blaming(path):
                 self.options = options._replace(label=labels.choose_column(self._survey(), usual_label))

@@ -1,6 +1,7 @@
 """Files that hold many shapes of one size as [B,N,3] arrays."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,29 @@ from typing import Any
 import numpy as np
 
 from pcnn_triton.datasets.labels import whole_numbers
-from pcnn_triton.datasets.listing import Options
+from pcnn_triton.datasets.listing import DataFile, Listing, Reading
+from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
-from pcnn_triton.io.failures import FormatError
+from pcnn_triton.io.failures import FormatError, blaming
+from pcnn_triton.io.formats.arrays import Archive
 
 Arrays = Mapping[str, Any]  # an .npz or HDF5 file
 NAMES = {"points": ("points", "data"), "labels": ("labels", "label"), "normals": ("normals", "normal")}
+
+
+def recognise_archive(path: Path) -> Listing:
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"{path}: is one file; a data set is a folder, or an .npz file of [shapes, points, 3]")
+    with blaming(path), Archive(path) as archive:
+        labels = labels_of(archive)
+    numbered = {} if labels is None else numbered_classes(labels)
+    read = functools.partial(_read_archive, numbered)
+    return Listing("an .npz file", tuple(map(str, numbered)) or (path.stem,), {"train": [DataFile(path)]}, read)
+
+
+def _read_archive(classes: dict[int, int], source: DataFile, options: Reading) -> Iterator[tuple[PointFile, int]]:
+    with Archive(source.path) as archive:
+        yield from unstack(source.path, archive, options, classes)
 
 
 def labels_of(arrays: Arrays) -> np.ndarray | None:
@@ -28,7 +46,7 @@ def numbered_classes(labels: np.ndarray) -> dict[int, int]:
     return {label: index for index, label in enumerate(np.unique(labels).tolist())}
 
 
-def unstack(path: Path, arrays: Arrays, options: Options, classes: dict[int, int]) -> Iterator[tuple[PointFile, int]]:
+def unstack(path: Path, arrays: Arrays, options: Reading, classes: dict[int, int]) -> Iterator[tuple[PointFile, int]]:
     """`classes` is empty where the labels are the classes' own numbers."""
     points = _required(arrays, "points")
     if points.ndim != 3 or points.shape[2] != 3:

@@ -71,7 +71,7 @@ def _detached(offsets: np.ndarray, distances: np.ndarray, total: int) -> np.ndar
     from scipy.spatial import KDTree  # slow to import
 
     # Cells stand for their points, so that the pairs stay few.
-    cells = np.rint(4 * offsets) / 4 + 0.0  # -0 becomes 0
+    cells = np.rint(4 * offsets) / 4
     first, members = group_rows(cells)
     groups = linked_groups(len(first), KDTree(cells[first]).query_pairs(1, output_type="ndarray"))[members]
     sizes, nearest = np.bincount(groups), np.full(groups.max() + 1, np.inf)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from torch import nn
 
-from pcnn_triton.datasets.listing import Options
+from pcnn_triton.datasets.listing import Reading
 from pcnn_triton.datasets.preparing import Shape, prepare
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.errors import InputError
@@ -41,7 +41,7 @@ def evaluate(task: "ShapeTask", model: nn.Module, data: Path, exam: Exam, is_dra
     if place(data) == source.place:
         columns, units = columns or source.columns, units or source.units
     with trusting(is_trusted):
-        reader = Reader(data, Options(task.per_point, exam.label, columns, units), usual_label)
+        reader = Reader(data, Reading(task.per_point, exam.label, columns, units), usual_label)
     selection, published = Selection(reader, task, history, exam.split), reader.listing.published
     # Another published set has a vertical axis of its own.
     up = exam.up or (reader.listing.up if published != source.published and config.preprocessing.up else None)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcnn_triton.datasets.listing import DataFile, Options
+from pcnn_triton.datasets.listing import DataFile, Reading
 from pcnn_triton.datasets.preparing import Shape, normalised
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.datasets.shapes import Shapes
@@ -42,7 +42,7 @@ class Past(NamedTuple):
 
 def load(path: Path, config: ShapeConfig, per_point: str | None) -> Data | None:
     """The run's shapes, or None if those at `path` are others."""
-    reader = Reader(path, Options(per_point, label=""))  # no survey: each file had a column of its own
+    reader = Reader(path, Reading(per_point, label=""))  # no survey: each file had a column of its own
     numbers = config.class_numbers(reader.listing.classes)
     columns: list[str] = []
     splits = []

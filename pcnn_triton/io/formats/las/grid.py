@@ -68,6 +68,6 @@ def _new_axis(points: np.ndarray, index: int, values: np.ndarray) -> Axis:
 def _size(points: np.ndarray, index: int) -> float:
     """How large the cloud is without its stray rows. For x and y, which may be degrees, heights do not count."""
     sample = thinned(points, 1000)
-    sample = sample[group_rows(sample + 0.0)[0]]
+    sample = sample[group_rows(sample)[0]]
     spreads = 4 * np.median(abs(sample - np.median(sample, 0)), 0)
     return float(spreads[: max(index + 1, 2)].max())
