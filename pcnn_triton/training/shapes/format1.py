@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pcnn_triton.datasets.listing import DataFile, Reading
+from pcnn_triton.datasets.listing import Reading
 from pcnn_triton.datasets.preparing import Shape, normalised
 from pcnn_triton.datasets.reading import Reader
 from pcnn_triton.datasets.shapes import Shapes
@@ -43,20 +43,24 @@ class Past(NamedTuple):
 def load(path: Path, config: ShapeConfig, per_point: str | None) -> Data | None:
     """The run's shapes, or None if those at `path` are others."""
     reader = Reader(path, Reading(per_point, label=""))  # no survey: each file had a column of its own
-    numbers = config.class_numbers(reader.listing.classes)
-    columns: list[str] = []
-    splits = []
+    numbers, count = config.class_numbers(reader.listing.classes), 2 * config.preprocessing.points
+    splits, column = [], None
     for sources in map(reader.sources, ("train", "validation")):
-        known = [source for source in sources if source.path.suffix.lower() not in _LATER_FORMATS]
-        shapes = [shape for source in known for shape in _read(reader, source, config, numbers, columns)]
+        shapes = []
+        for source in (source for source in sources if source.path.suffix.lower() not in _LATER_FORMATS):
+            random = np.random.default_rng(zlib.crc32(os.fsencode(source.path.name)))
+            with blaming(source.path), trusting():
+                for file, label in reader.files(source):
+                    if per_point == "parts" and column is None:
+                        column = _part_column(file)
+                    shapes.append(_prepared(file, numbers[label], per_point, count, random))
         splits.append(Shapes.join(shapes) if shapes else None)
     training, validation = splits
     if training is None:
         return None
     if validation is None:
         training, validation = _split(training, config.source.validation_share)
-    is_same = _digest(training, validation) == config.source.digest
-    return Data(training, validation, next(iter(columns), None)) if is_same else None
+    return Data(training, validation, column) if _digest(training, validation) == config.source.digest else None
 
 
 def history_of(folder: RunFolder, config: ShapeConfig, per_point: str | None, data: Path) -> Past:
@@ -71,22 +75,21 @@ def history_of(folder: RunFolder, config: ShapeConfig, per_point: str | None, da
     return Past(History(is_complete=False))
 
 
-def _read(
-    reader: Reader, source: DataFile, config: ShapeConfig, numbers: np.ndarray, columns: list[str]
-) -> list[Shapes]:
-    """Adds each shape's label column to `columns`."""
-    random, prepared = np.random.default_rng(zlib.crc32(os.fsencode(source.path.name))), []
-    per_point, count = reader.options.per_point, 2 * config.preprocessing.points
-    with blaming(source.path), trusting():
-        for file, label in reader.files(source):
-            columns += [_part_column(file)] if per_point == "parts" else []
-            points, extra = _surface(file, per_point, count, random)
-            rows, extra = _rows(points, extra, per_point)
-            rows = rows[random.choice(len(rows), min(len(rows), count), replace=False)]
-            truth = {per_point: extra[rows]} if per_point and extra is not None else {}
-            ptr, prints = np.array([0, len(rows)]), Shape.of(file).fingerprint()[None]
-            prepared.append(Shapes(normalised(points[rows]), ptr, numbers[[label]], fingerprints=prints, **truth))
-    return prepared
+def _prepared(file: PointFile, label: int, per_point: str | None, count: int, random: np.random.Generator) -> Shapes:
+    points, values = _surface(file, per_point, count, random)
+    is_usable, truth = np.isfinite(points).all(1), {}
+    if values is not None:
+        values = values.astype(np.float64)
+        if per_point == "normals":
+            with np.errstate(invalid="ignore", divide="ignore"):
+                values /= np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
+        is_usable &= np.isfinite(values).reshape(len(values), -1).all(1)
+    rows = np.flatnonzero(is_usable)
+    rows = rows[random.choice(len(rows), min(len(rows), count), replace=False)]
+    if per_point and values is not None:
+        truth[per_point] = values[rows].astype(np.float32 if per_point == "normals" else np.int64)
+    ptr, prints = np.array([0, len(rows)]), Shape.of(file).fingerprint()[None]
+    return Shapes(normalised(points[rows]), ptr, np.array([label]), fingerprints=prints, **truth)
 
 
 def _surface(
@@ -104,19 +107,6 @@ def _surface(
     if file.normals is None:
         raise FormatError("has no normals")
     return file.points, file.normals
-
-
-def _rows(points: np.ndarray, extra: np.ndarray | None, per_point: str | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """The usable rows, and the parts or unit normals of all."""
-    is_usable = np.isfinite(points).all(1)
-    if extra is None:
-        return np.flatnonzero(is_usable), None
-    with np.errstate(invalid="ignore", divide="ignore"):
-        values = extra.astype(np.float64)
-        if per_point == "normals":
-            values /= np.sqrt(np.einsum("ij,ij->i", values, values))[:, None]
-        is_usable &= np.isfinite(values).reshape(len(values), -1).all(1)
-        return np.flatnonzero(is_usable), values.astype(np.float32 if per_point == "normals" else np.int64)
 
 
 def _part_column(file: PointFile) -> str:
