@@ -58,7 +58,7 @@ def evaluate(task: "ShapeTask", model: nn.Module, data: Path, exam: Exam, is_dra
         for group in groups(task.ask(shape, trial.points, up, trial.seed) for shape in shapes):
             results = task.results(model, group, trial.votes, trial.seed)
             for question, (answer, record) in zip(group, results, strict=True):
-                if is_drawn and len(records) % stride == 0:
+                if is_drawn and task.per_point and len(records) % stride == 0:
                     examples.append(task.example(question, answer, task.scores([record], published)))
                 if len(examples) == _KEPT_EXAMPLES:
                     examples, stride = examples[::2], 2 * stride

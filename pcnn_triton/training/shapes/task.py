@@ -5,7 +5,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -42,6 +42,12 @@ class Request:
     category: str | None = None
     columns: tuple[str, ...] | None = None
     units: str | None = None
+
+
+class Example(NamedTuple):
+    label: int
+    truth: pictures.Panel
+    answer: pictures.Panel
 
 
 class ShapeTask(Task):
@@ -101,7 +107,7 @@ class ShapeTask(Task):
 
     @torch.inference_mode()
     def vote(self, model: nn.Module, questions: list[Question], votes: int, seed: int) -> tuple[list, Tensor, Batch]:
-        """The mean answers over the samples and `votes - 1` copies of them; and the samples, after their outputs.
+        """The mean answers over the samples and `votes - 1` copies of them, then the samples' own outputs and batch.
 
         Copies are turned only in the ways that training was, and stretched half as much.
         """
@@ -122,16 +128,13 @@ class ShapeTask(Task):
 
     def answer(self, model: nn.Module, question: Question, votes: int) -> np.ndarray:
         """The classes' probabilities, or a part or normal for each row of the file."""
-        return self.vote(model, [question], votes, 0)[0][0]
-
-    def answers(self, model: nn.Module, questions: list[Question], votes: int, seed: int) -> tuple[list, float]:
-        """Each question's `answer`, and the loss."""
-        answers, outputs, batch = self.vote(model, questions, votes, seed)
-        return answers, float(self.loss(outputs, batch))
+        (answer,), _, _ = self.vote(model, [question], votes, 0)
+        return answer
 
     def results(self, model: nn.Module, questions: list[Question], votes: int = 1, seed: int = 0) -> list[Any]:
         """Each question's answer and record."""
-        answers, loss = self.answers(model, questions, votes, seed)
+        answers, outputs, batch = self.vote(model, questions, votes, seed)
+        loss = float(self.loss(outputs, batch))
         pairs = zip(answers, questions, strict=True)
         return [(answer, self.record(answer, question.shape) | {"loss": loss}) for answer, question in pairs]
 
@@ -232,16 +235,15 @@ class ShapeTask(Task):
     def draw_panels(self, path: Path, panels: list[pictures.Panel], options: Options) -> None:
         pictures.draw_clouds(path, panels, options.get("up") or self.config.preprocessing.up)
 
-    def example(self, question: Question, answer: np.ndarray, scores: Scores) -> tuple[Any, ...]:
-        """A shape's class, and panels of its ground truth and its answer."""
+    def example(self, question: Question, answer: np.ndarray, scores: Scores) -> Example:
         sample, shown = question.sample, slice(_DRAWN_POINTS)
         points, colours = sample.points[shown].copy(), self.colours(self.prediction(answer), sample.rows[shown])
         truth = pictures.Panel("ground truth", points, self.colours(sample, shown))
-        return question.shape.label, truth, pictures.Panel(self.caption.format(**scores), points, colours)
+        return Example(question.shape.label, truth, pictures.Panel(self.caption.format(**scores), points, colours))
 
-    def draw_scores(self, path: Path, scores: Scores, examples: list[tuple[Any, ...]], up: str | None) -> None:
+    def draw_scores(self, path: Path, scores: Scores, examples: list[Example], up: str | None) -> None:
         """Evenly spaced shapes of the split, not the best ones, below their ground truth."""
-        examples = sorted(examples, key=lambda example: example[0])
+        examples = sorted(examples, key=lambda example: example.label)
         places = np.unique(np.linspace(0, len(examples) - 1, _DRAWN_SHAPES).astype(int))
         _, truths, answers = zip(*(examples[place] for place in places), strict=True)
         pictures.draw_clouds(path, truths + answers, up, len(places), inches=2)

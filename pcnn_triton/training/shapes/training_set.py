@@ -72,9 +72,8 @@ class ShapeSet(TrainingSet):
         if device.type == "cpu" and rows >= _CHECKED_FROM_ROWS:
             (few, less), (many, more) = (self._saved(points, bfloat16) for points in _TRIAL_POINTS)
             needed = rows * (_GEOMETRY_BYTES + _TEMPORARIES * (more - less) / max(many - few, 1))
-            require_memory(
-                needed, f"a step of {self._size} shapes (--batch-size) of {self._points:,} points (--points)"
-            )
+            step = f"a step of {self._size} shapes (--batch-size) of {self._points:,} points (--points)"
+            require_memory(needed, step)
 
     def _saved(self, points: int, bfloat16: bool) -> tuple[int, int]:
         """The rows of a batch of two, and the bytes that its forward pass keeps for the backward one."""

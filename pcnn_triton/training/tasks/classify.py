@@ -18,7 +18,7 @@ from pcnn_triton.training.config import Schedule
 from pcnn_triton.training.shapes.batches import Batch
 from pcnn_triton.training.shapes.config import ShapeConfig, ShapePreset
 from pcnn_triton.training.shapes.questions import Question, Record
-from pcnn_triton.training.shapes.task import ShapeTask
+from pcnn_triton.training.shapes.task import Example, ShapeTask
 from pcnn_triton.training.task import Prediction, Scores, table
 
 _AUGMENTATION = Augmentation("mirror", stretch=1.2, noise=0.02, uneven=10, thinned=0.375, thinning=8)
@@ -96,5 +96,5 @@ class Classify(ShapeTask):
     def text(self, scores: Scores, published: str | None) -> str:
         return table({"accuracy": scores["accuracy"], "class accuracy": scores["class_accuracy"]}, scores["per_class"])
 
-    def draw_scores(self, path: Path, scores: Scores, examples: list[Any], up: str | None) -> None:
+    def draw_scores(self, path: Path, scores: Scores, examples: list[Example], up: str | None) -> None:
         pictures.draw_confusion(path, np.array(scores["confusion"]), scores["classes"])

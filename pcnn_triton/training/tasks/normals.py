@@ -128,15 +128,14 @@ class PyramidNormals(Normals):
         return dataclasses.replace(config, open_classes=choices.open_classes, scanned_classes=choices.scanned_classes)
 
     def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
-        how, (most, up) = self.config.augmentation, (self.config.preprocessing.points, self.config.preprocessing.up)
+        how, most, up = self.config.augmentation, self.config.preprocessing.points, self.config.preprocessing.up
         whole = batches.draw(shapes, chosen, len(shapes.points), random)
         whole = batches.transformed(whole, random_maps(len(chosen), how, up, random))
         assert whole.normals is not None
         # One count from each part of the range; a scan keeps the pattern of its rays.
         counts = most / how.thinning ** ((np.arange(len(chosen)) + random.random(len(chosen))) / len(chosen))
-        counts = np.where(
-            self._is_of(whole, self.config.scanned_classes), most, counts.clip(min(most, FEWEST_POINTS), None)
-        )
+        counts = counts.clip(min(most, FEWEST_POINTS), None)
+        counts[self._is_of(whole, self.config.scanned_classes)] = most
         clean = zip(whole.points.split(list(whole.sizes)), whole.normals.split(list(whole.sizes)), counts, strict=True)
         spoiled = [
             spoil(random, points.numpy(), normals.numpy(), int(count), how.noise) for points, normals, count in clean
@@ -172,14 +171,14 @@ class PyramidNormals(Normals):
         cloud, up = dataclasses.replace(file, points=points), axis_vector(question.up) if question.up else None
         return file_normals(cloud, model, up=up)[: len(question.shape.file.points)]
 
-    def answers(self, model: nn.Module, questions: list[Question], votes: int, seed: int) -> tuple[list, float]:
-        answers, loss = super().answers(model, questions, 1, seed)
+    def vote(self, model: nn.Module, questions: list[Question], votes: int, seed: int) -> tuple[list, Tensor, Batch]:
+        answers, outputs, batch = super().vote(model, questions, 1, seed)
         for answer, question in zip(answers, questions, strict=True):
             try:
                 answer[:] = self.answer(model, question)
             except InputError:  # a shape that is refused, such as a line, counts as wrong
                 answer[:] = 0
-        return answers, loss
+        return answers, outputs, batch
 
 
 def _truth(batch: Batch) -> Tensor:
