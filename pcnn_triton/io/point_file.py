@@ -190,10 +190,10 @@ def recut(fans: np.ndarray | None, faces: np.ndarray | None) -> tuple[np.ndarray
 
 def with_fans(file: PointFile) -> PointFile:
     """The mesh as runs in format 1 know it, with even its concave polygons cut into fans."""
-    both = file.original.recut if file.original else None
-    if both is None or file.faces is None or not np.array_equal(file.faces, both[1]):
+    if file.original is None or file.original.recut is None or file.faces is None:
         return file
-    return dataclasses.replace(file, faces=both[0])
+    fans, faces = file.original.recut
+    return dataclasses.replace(file, faces=fans) if np.array_equal(file.faces, faces) else file
 
 
 def joined_columns(parts: Sequence[PointFile]) -> Columns:

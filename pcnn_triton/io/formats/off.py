@@ -21,9 +21,10 @@ def read(path: Path) -> PointFile:
     data = without_comments(path)
     if not (header := _HEADER.match(data)):
         raise FormatError("is not a text OFF file: it must start with OFF and the numbers of vertices and faces")
-    vertex_count, face_count = int(header[3]), int(header[4])
+    has_colours, has_normals, *counts = header.groups()
+    vertex_count, face_count = map(int, counts)
     rows = read_rows(data, header.end())
-    names = (NORMALS if header[2] else ()) + (COLOURS if header[1] else ())
+    names = (NORMALS if has_normals else ()) + (COLOURS if has_colours else ())
     if rows.lines != vertex_count + face_count:
         kinds = [(vertex_count, [False] * (3 + len(names))), (face_count, [True])]
         rows = rows.rewrapped(kinds) or rows.rewrapped(kinds, to_line_end=True) or rows
@@ -35,8 +36,8 @@ def read(path: Path) -> PointFile:
     fans = triangulate(rows.values, polygons.ptr[:-1] + 1, sizes)
     faces = unfolded(points, fans, sizes)
     unshared = uncut(sizes) + present({"face colours": (np.diff(polygons.ptr) > sizes + 1).any()})
-    columns = dict(zip((*names, "alpha") if header[1] else names, vertices[3:].copy(), strict=False))
-    if header[1] and vertex_count and max(columns[name].max() for name in COLOURS) > 1:
+    columns = dict(zip((*names, "alpha") if has_colours else names, vertices[3:].copy(), strict=False))
+    if has_colours and vertex_count and max(columns[name].max() for name in COLOURS) > 1:
         columns |= {name: cast_if_exact(columns[name], np.uint8) for name in columns if name not in NORMALS}
     original = Original(rows=vertex_count, unshared=unshared, recut=recut(fans, faces))
     return PointFile(points, columns, faces, original=original)

@@ -111,7 +111,7 @@ def _compressed(data: bytes, dtype: np.dtype, count: int) -> Columns:
         raise FormatError(f"does not unpack to the {count:,} points that its header promises")
     # One field follows another, so each starts at its offset within a row times the number of rows.
     layout = (dtype.fields or {}).items()
-    return {name: np.frombuffer(unpacked, field[0], count, field[1] * count) for name, field in layout}
+    return {name: np.frombuffer(unpacked, kind, count, offset * count) for name, (kind, offset, *_) in layout}
 
 
 def write(path: Path, file: PointFile) -> tuple[str, ...]:
@@ -149,9 +149,7 @@ def write(path: Path, file: PointFile) -> tuple[str, ...]:
             arrow.write_rows(stream, [part for column in columns.values() for part in column.reshape(count, -1).T], " ")
         else:
             write_records(stream, columns)
-    return (
-        () if original else present({"coordinates' digits beyond float32": _loses_digits(thinned(file.points, 1000))})
-    )
+    return present({"coordinates' digits beyond float32": not original and _loses_digits(thinned(file.points, 1000))})
 
 
 def _loses_digits(points: np.ndarray) -> bool:

@@ -88,7 +88,7 @@ def read(path: Path, given: Sequence[str] | None = None) -> PointFile:
 
 def parse(table: Tidy, dialect: Dialect) -> list[np.ndarray]:
     columns = arrow.parse(table.rows, dialect.types, table.delimiter, dialect.decimal, quote='"')
-    return [_restored(column) for column in columns]
+    return [_restored(column) if column.dtype.kind == "T" else column for column in columns]
 
 
 def _names(dialect: Dialect, given: Sequence[str] | None) -> tuple[list[str], list[int]]:
@@ -155,6 +155,4 @@ def _unescaped(text: str) -> str:
 
 
 def _restored(column: np.ndarray) -> np.ndarray:
-    if column.dtype.kind != "T":
-        return column
     return np.array([_unescaped(cell.strip()) for cell in column.tolist()], column.dtype)

@@ -4,7 +4,6 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,8 @@ def write(path: Path, file: PointFile) -> None:
         _write_own(path, file, original)
         return
     delimiter = "," if path.suffix.lower() == ".csv" else " "
-    axis_names = _axis_names(original) if original else ("x", "y", "z")
+    # The table's own names may state units or degrees, so they stay if reading will know them again.
+    axis_names = original.axes if original and axes(original.axes) == [0, 1, 2] else ("x", "y", "z")
     points = renamed(dict(zip(axis_names, file.points.T, strict=True)), lambda name: _spelt(name, delimiter), ())
     columns = points | _new_columns(file.columns, delimiter, list(points))
     header = _header(list(columns), delimiter, "\n") if _needs_header(columns, delimiter) else ""
@@ -56,11 +56,6 @@ def _address(column: np.ndarray) -> tuple[int, tuple[int, ...]]:
     return column.ctypes.data, column.strides
 
 
-def _axis_names(original: TextOriginal) -> Sequence[str]:
-    """The table's own, which may state units or degrees, if reading will know them again."""
-    return original.axes if axes(original.axes) == [0, 1, 2] else ("x", "y", "z")
-
-
 def _write_own(path: Path, file: PointFile, original: TextOriginal) -> None:
     dialect, newline = original.dialect, original.newline
     delimiter = dialect.delimiter
@@ -83,9 +78,8 @@ def _write_own(path: Path, file: PointFile, original: TextOriginal) -> None:
         kept = [header.names[int(field)] for field in held]
         if kept[: last + 1] == header.names[: last + 1]:
             line, added = original.above[header.line].rstrip(f" \t{header.delimiter}"), [*kept[last + 1 :], *new]
-            above[header.line] = (
-                header.delimiter.join([line, _row(added, header.delimiter)] if added else [line]) + newline
-            )
+            line += header.delimiter + _row(added, header.delimiter) if added else ""
+            above[header.line] = line + newline
         else:
             above[header.line] = _header([*kept, *new], delimiter, newline)
         for index in range(header.line + 1, len(above)):  # a row of units stays as wide as the table
