@@ -1,5 +1,7 @@
 """From a user's points, in any units, to the cloud and features that the networks begin with."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +14,11 @@ from pcnn_triton.operators.rounding import rounding_in_sigmas, warn_if_coarse
 from pcnn_triton.ops.segments import select_rows
 
 _RADII = (0.2, 4.0)  # the paper's augmentation stays well inside these
+
+
+class Category(NamedTuple):
+    labels: Tensor  # [B]
+    limit: int
 
 
 class Inputs(nn.Module):
@@ -52,13 +59,13 @@ class Inputs(nn.Module):
         batch_size: int | None,
         features: Tensor | None,
         dtype: torch.dtype,
-        category: tuple[Tensor, int] | None = None,
+        category: Category | None = None,
     ) -> tuple[Tensor, Cloud]:
-        """`category` is labels and their limit, tested here so that the device is waited for only once."""
+        """`category` is tested here, so that the device is waited for only once."""
         layout = read_layout(points, batch, ptr, batch_size, self.check)
         if points.shape[-1] != self.dim:
             raise ValueError(f"points are {points.shape[-1]}-D, but this model was built with dim={self.dim}")
-        if category is not None and (given := category[0].shape[0]) != layout.clouds:
+        if category is not None and (given := category.labels.shape[0]) != layout.clouds:
             raise ValueError(f"category must have one entry per cloud, {layout.clouds}, but has {given}")
         check = self.check and checks.can_read(points) and points.numel() > 0
         narrow = torch.promote_types(dtype, torch.float32)
@@ -85,15 +92,13 @@ class Inputs(nn.Module):
             raise ValueError(f"features has {given} channels, but this model has extra_features={self.extra_features}")
         return layout.unpack(values), cloud
 
-    def _check(
-        self, points: Tensor, radius: Tensor, sigma: Tensor, layout: Layout, category: tuple[Tensor, int] | None
-    ) -> None:
+    def _check(self, points: Tensor, radius: Tensor, sigma: Tensor, layout: Layout, category: Category | None) -> None:
         rows = layout.pack(points).to(radius.dtype)
         has_size = radius > 0
         # One point has no size to judge.
         smallest = radius.where(has_size, torch.inf).min()
         rounding = rounding_in_sigmas(layout.pack(points), sigma * radius.where(has_size, torch.inf), layout)
-        labels = radius.new_zeros(1) if category is None else category[0].to(radius.dtype)
+        labels = radius.new_zeros(1) if category is None else category.labels.to(radius.dtype)
         figures = torch.stack([rows.abs().max(), smallest, rounding, *labels.aminmax()])
         farthest, least_radius, step, least_label, most_label = figures.tolist()
         if not farthest < torch.inf:
@@ -104,27 +109,27 @@ class Inputs(nn.Module):
                 f"points must roughly fill the unit sphere when normalize=False, but a cloud has {found}. "
                 "Rescale them, or build the model with normalize=True."
             )
-        if category is not None and not 0 <= least_label <= most_label < category[1]:
+        if category is not None and not 0 <= least_label <= most_label < category.limit:
             wrong = least_label if least_label < 0 else most_label
-            raise ValueError(f"category must be from 0 to {category[1] - 1}, but holds {wrong:.0f}")
+            raise ValueError(f"category must be from 0 to {category.limit - 1}, but holds {wrong:.0f}")
         warn_if_coarse("points", points.dtype, step)
 
 
-def read_category(category: Tensor | None, categories: int, points: Tensor) -> tuple[Tensor, int] | None:
-    """The `category` argument of `Inputs`."""
+def read_category(category: Tensor | None, categories: int, points: Tensor) -> Category | None:
     if category is None:
         return None
     if not categories:
         raise ValueError("category was given, but this model has num_categories=0")
     is_scalar = isinstance(category, Tensor) and category.ndim == 0
-    return checks.index_vector("category", category[None] if is_scalar else category, points.device), categories
+    labels = checks.index_vector("category", category[None] if is_scalar else category, points.device)
+    return Category(labels, categories)
 
 
-def join_category(rows: Tensor, cloud: Cloud, category: tuple[Tensor, int] | None, categories: int) -> Tensor:
+def join_category(rows: Tensor, cloud: Cloud, category: Category | None, categories: int) -> Tensor:
     """Append each row's one-hot category, or zeros."""
     if category is None:
         return nn.functional.pad(rows, (0, categories))
-    one_hot = category[0][cloud.layout.batch, None] == torch.arange(categories, device=rows.device)
+    one_hot = category.labels[cloud.layout.batch, None] == torch.arange(categories, device=rows.device)
     return torch.cat([rows, one_hot.to(rows.dtype)], 1)
 
 

@@ -81,7 +81,6 @@ class ResidualClassifier(nn.Module):
     """A stem read only at the first level's points, a stage on each level, and the last ones' maxima and means.
 
     Args:
-        num_classes: logits for each cloud.
         levels: each stage's points: an integer is a count, a float a ratio.
         widths, depths: each stage's channels and bottlenecks.
         summaries: how many levels, from the last, are summarised for the head.
@@ -89,7 +88,7 @@ class ResidualClassifier(nn.Module):
             segmenter) if the first level is a count; if it is a ratio, σ follows the points as every level's does.
         dropout: before the last layer.
         extension: of every convolution; see `extend`.
-        **inputs: `extra_features`, `dim`, `normalize`, `backend`, `tolerance` and `check`; see `Inputs`.
+        num_classes, **inputs: as for `Classifier`.
 
     Example:
         >>> ResidualClassifier(40).eval()(torch.randn(2, 300, 3)).shape
@@ -153,8 +152,7 @@ class ResidualSegmenter(nn.Module):
     """A stem on every point, a stage on each level, then back up through the levels with the whole shape's summary.
 
     Args:
-        num_parts: logits for each point.
-        num_categories: the length of the one-hot category that joins the coarsest level; 0 for none.
+        num_parts, num_categories: as for `Segmenter`.
         levels, widths, depths, resolution, dropout, extension, **inputs: as for `ResidualClassifier`.
 
     Example:

@@ -19,10 +19,9 @@ class Segmenter(nn.Module):
     Args:
         num_parts: logits for each point.
         num_categories: the length of the one-hot category that joins the coarsest level; 0 for none.
-        levels: what each pooling keeps: an integer is a count, a float a ratio.
         widths: the channels before each pooling.
         dropout: after each join but the coarsest.
-        **inputs: `extra_features`, `dim`, `normalize`, `backend`, `tolerance` and `check`; see `Inputs`.
+        levels, **inputs: as for `Classifier`.
 
     Example:
         >>> Segmenter(50).eval()(torch.randn(2, 300, 3), category=torch.tensor([4, 9])).shape
