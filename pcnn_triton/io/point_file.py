@@ -127,6 +127,10 @@ class PointFile:
         """`with_columns`, but one that the file has in any spelling keeps that, and its type if it holds the codes.
 
         A single value stands for every point.
+
+        Example:
+            >>> PointFile(np.eye(3), {"Label": np.zeros(3, np.uint8)}).with_filled(label=[4, 4, 9]).columns
+            {'Label': array([4, 4, 9], dtype=uint8)}
         """
         filled = {}
         for name, given in columns.items():
