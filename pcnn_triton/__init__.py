@@ -10,12 +10,14 @@ from pcnn_triton.operators.convolution import conv
 from pcnn_triton.operators.curvature import mean_curvature
 from pcnn_triton.operators.extension import extend
 from pcnn_triton.operators.field import Field
+from pcnn_triton.operators.fitting import resample
 from pcnn_triton.operators.grid import Grid
 from pcnn_triton.operators.pooling import farthest_points, pool, upsample
 from pcnn_triton.operators.restriction import restrict
 from pcnn_triton.operators.spacing import suggest_sigma
 
 if TYPE_CHECKING:
+    from pcnn_triton.surfaces import curvatures, denoise
     from pcnn_triton.training.estimation import estimate_normals
     from pcnn_triton.training.prediction import Predictor, predict
 
@@ -25,6 +27,8 @@ __all__ = [
     "Grid",
     "Predictor",
     "conv",
+    "curvatures",
+    "denoise",
     "estimate_normals",
     "extend",
     "farthest_points",
@@ -33,6 +37,7 @@ __all__ = [
     "nn",
     "pool",
     "predict",
+    "resample",
     "restrict",
     "suggest_sigma",
     "upsample",
@@ -40,6 +45,8 @@ __all__ = [
 
 # Files, training and the estimator load on first use.
 _LAZY_NAMES = {
+    "curvatures": "surfaces",
+    "denoise": "surfaces",
     "estimate_normals": "training.estimation",
     "Predictor": "training.prediction",
     "predict": "training.prediction",

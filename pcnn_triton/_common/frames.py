@@ -28,6 +28,10 @@ class Frame:
         """This frame's normals along the axes of the original `points`."""
         return normals
 
+    def displace(self, points: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """The original `points`, moved by short vectors of this frame."""
+        return points + shifts / self.scales
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TangentFrame(Frame):
@@ -50,6 +54,15 @@ class TangentFrame(Frame):
         with np.errstate(invalid="ignore"):
             own_axes = _east_north_up(*super().place(points).T[:2])
         return np.einsum("ijn,nj->ni", own_axes, normals @ self.axes).astype(np.float32)
+
+    def displace(self, points: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        _, latitudes, heights = super().place(points).T
+        major, minor = self.ellipsoid.semi_major_metre, self.ellipsoid.semi_minor_metre
+        with np.errstate(invalid="ignore"):
+            across = major**2 / np.hypot(major * np.cos(latitudes), minor * np.sin(latitudes))  # radii of curvature
+            along = across**3 * minor**2 / major**4
+            per_unit = (across + heights) * np.cos(latitudes), along + heights, np.ones_like(heights)
+        return super().displace(points, self.restore(shifts, points) / np.stack(per_unit, 1))
 
 
 def choose_frame(

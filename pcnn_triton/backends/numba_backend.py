@@ -31,8 +31,8 @@ class NumbaPairs(Pairs):
         # What a loose tolerance drops shows in a trained network's answers. A ball drops what stored runs saw dropped.
         is_round = taps.tolerance > _TIGHT and math.prod(taps.grid) > 1
         self._problem = search.Problem(
-            targets=_side(targets),
-            sources=_side(sources),
+            targets=side(targets),
+            sources=side(sources),
             dims=taps.offsets.shape[1],
             sigma=taps.sigma,
             sigma_stride=taps.sigma.stride(0),
@@ -122,12 +122,12 @@ pairs = NumbaPairs
 
 
 def tile(points: Tensor, tiling: Tiling, largest: int) -> None:
-    kd_sort.kd_sort(points.contiguous(), _side(tiling))
+    kd_sort.kd_sort(points.contiguous(), side(tiling))
     tilings.bound_levels(tiling, 1)
 
 
 def farthest_points(job: Sampling) -> tuple[Tensor, Tensor]:
-    points, dims = _side(job.tiling), job.tiling.coords.shape[0]
+    points, dims = side(job.tiling), job.tiling.coords.shape[0]
     return sampling.sample(points, dims, job.start.contiguous(), job.out_ptr.contiguous(), job.total, job.largest)
 
 
@@ -139,7 +139,7 @@ def _reach(taps: Taps, width: float, is_round: bool) -> float:
     return math.sqrt(-math.log2(taps.pair_tolerance))
 
 
-def _side(tiling: Tiling) -> search.Side:
+def side(tiling: Tiling) -> search.Side:
     order, cloud, ptr, coords, boxes = map(Tensor.contiguous, tiling)
     count = order.shape[0]
     return search.Side(count, order, cloud, ptr, coords, coords.shape[1], boxes, boxes.shape[1], tilings.depth(count))

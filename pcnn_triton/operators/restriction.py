@@ -41,7 +41,7 @@ def restrict(
     if not isinstance(field, Field):
         raise TypeError(f"field must be a Field, as extend() returns, but got {checks.describe(field)}")
     cloud, values = field.cloud, field.coefficients
-    query = _query_cloud(cloud, query, query_batch, query_ptr)
+    query = query_cloud(cloud, query, query_batch, query_ptr)
     sources, targets = cloud.distinct(), query.distinct()
     if sources:
         cloud, values = sources[0], sources[1].merge(values)
@@ -92,7 +92,7 @@ def _gains_from(dtype: torch.dtype, device: torch.device, filter: Filter | None)
     return dtype == torch.bfloat16 and CPU_HAS_BFLOAT16 and is_large
 
 
-def _query_cloud(cloud: Cloud, query: Cloud | Tensor | None, batch: Tensor | None, ptr: Tensor | None) -> Cloud:
+def query_cloud(cloud: Cloud, query: Cloud | Tensor | None, batch: Tensor | None, ptr: Tensor | None) -> Cloud:
     is_batched = batch is not None or ptr is not None
     if query is None or isinstance(query, Cloud):
         if is_batched:

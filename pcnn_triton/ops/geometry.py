@@ -71,10 +71,15 @@ class Geometry(NamedTuple):
         taps, device = self.taps, self.taps.sigma.device
         if not taps.offsets.is_contiguous():
             taps = taps._replace(offsets=taps.offsets.contiguous())
-        if order := max(map(sum, taps.orders)) + extra_order:  # derivatives have heavier tails
-            taps = taps._replace(tolerance=taps.tolerance / 10 ** (order + 1))
+        if order := max(map(sum, taps.orders)) + extra_order:
+            taps = taps._replace(tolerance=taps.tolerance / tail_margin(order))
         block_bytes = _BLOCK_BYTES.get(device.type, _ACCELERATOR_BLOCK_BYTES)
         return backends.load(self.backend, device).pairs(self.target_tiling, self.source_tiling, taps, block_bytes)
+
+
+def tail_margin(order: int) -> int:
+    """Derivatives have heavier tails, so their sums keep pairs whose Gaussian is this many times smaller."""
+    return 10 ** (order + 1) if order else 1
 
 
 def raised(orders: tuple[Order, ...], axis: int, by: int) -> tuple[Order, ...]:

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
-from pcnn_triton._common import checks
 from pcnn_triton._common.axes import axis_vector
+from pcnn_triton._common.conversions import like, real_array
 from pcnn_triton.io import PointFile
 from pcnn_triton.normals.weights import shipped_network
 from pcnn_triton.training.file_normals import file_normals
@@ -45,7 +44,7 @@ def estimate_normals(
         >>> bool(((estimate_normals(sphere) * sphere).sum(1) > 0.99).all())
         True
     """
-    coordinates = _real("points", points.points if isinstance(points, PointFile) else points)
+    coordinates = real_array("points", points.points if isinstance(points, PointFile) else points)
     if coordinates.ndim not in (2, 3) or coordinates.shape[-1] != 3:
         raise ValueError(f"points must have shape [N,3] or [B,N,3], but got {list(coordinates.shape)}")
     if viewpoint is not None and up is not None:
@@ -68,34 +67,20 @@ def estimate_normals(
         seen_from = None if eyes is None else eyes[cloud]
         normals[cloud] = file_normals(file, network, seen_from, upward, report, units)
 
-    if isinstance(points, Tensor):
-        return torch.from_numpy(normals).to(points.device, points.dtype if points.is_floating_point() else None)
-    return normals.astype(points.dtype if isinstance(points, np.ndarray) and points.dtype.kind == "f" else float)
-
-
-def _real(name: str, values: ArrayLike | Tensor) -> np.ndarray:
-    if isinstance(values, Tensor):
-        values = values.detach().cpu()
-        values = values.double() if values.is_floating_point() else values
-    array = np.asarray(values)
-    if array.dtype.kind not in "fiu":
-        raise TypeError(
-            f"{name} must be an array or tensor of real numbers, but got {checks.describe(values)} of {array.dtype}"
-        )
-    return array.astype(np.float64, copy=False)
+    return like(points, normals)
 
 
 def _direction(up: str | Vector) -> np.ndarray:
     if isinstance(up, str):
         return axis_vector(up)
-    vector = _real("up", up)
+    vector = real_array("up", up)
     if vector.shape != (3,) or not 0 < np.linalg.norm(vector) < np.inf:
         raise ValueError(f"up must name an axis or be three finite numbers that are not all 0, but got {up}")
     return vector / np.linalg.norm(vector)
 
 
 def _viewpoints(viewpoint: Vector, shape: tuple[int, ...]) -> np.ndarray:
-    eyes = _real("viewpoint", viewpoint)
+    eyes = real_array("viewpoint", viewpoint)
     if eyes.shape not in ((3,), shape):
         raise ValueError(f"viewpoint must have shape [3] or {list(shape)}, but got {list(eyes.shape)}")
     if not np.isfinite(eyes).all():

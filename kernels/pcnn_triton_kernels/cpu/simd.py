@@ -149,6 +149,11 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def square_root(_: Any, vector: Any) -> Any:
+    return _lanewise(lambda builder, value: emit_call(builder, "sqrt", value))(vector)
+
+
+@intrinsic
 def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     """`b` is a vector."""
 
