@@ -17,6 +17,10 @@ def normals(parser: argparse.ArgumentParser) -> None:
         "--viewpoint", nargs=3, type=number(float), metavar=("X", "Y", "Z"), help="where the scanner stood"
     )
     side.add_argument("--up", type=str.lower, choices=AXES, help="the side that an open surface faces")
+    parser.add_argument("--inside", action="store_true", help="a room, cave or tunnel, whose walls face in")
+    parser.add_argument(
+        "--confidence", action="store_true", help="add the column normal_confidence, low for foliage and strays"
+    )
     add_columns(parser)
     add_units(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace OUT and the picture if they exist")

@@ -16,5 +16,8 @@ def group_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for _ in range(2):
             hashes ^= hashes >> np.uint64(32)
             hashes *= _ODD
-    _, first, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    return first, groups
+    order = np.argsort(hashes)  # several times faster than the stable sort that `np.unique` would use
+    is_new, groups = np.ones(len(rows), bool), np.empty(len(rows), np.intp)
+    is_new[1:] = np.diff(hashes[order]) != 0
+    groups[order] = is_new.cumsum() - 1
+    return order if is_new.all() else np.minimum.reduceat(order, np.flatnonzero(is_new)), groups

@@ -11,6 +11,8 @@ from pcnn_triton._common.axes import axis_vector
 from pcnn_triton._common.frames import choose_frame
 from pcnn_triton._common.memory import require_memory
 from pcnn_triton.commands import console
+from pcnn_triton.errors import InputError
+from pcnn_triton.normals.estimator import Side
 from pcnn_triton.normals.pieces import PIECE
 from pcnn_triton.normals.weights import shipped_network
 from pcnn_triton.training import pictures
@@ -29,28 +31,33 @@ def run(
     out: Path,
     viewpoint: tuple[float, float, float] | None = None,
     up: str | None = None,
+    inside: bool = False,
+    confidence: bool = False,
     columns: Sequence[str] | None = None,
     units: str | None = None,
     overwrite: bool = False,
     picture: Path | None = None,
     device: str | None = None,
 ) -> None:
+    if viewpoint and inside:
+        raise InputError("give either --viewpoint or --inside, not both")
+    side = Side(None if viewpoint is None else np.array(viewpoint), axis_vector(up) if up else None, inside)
     network = shipped_network(console.choose_device(device))
     io.check_writable(out, source, overwrite=overwrite)
     if picture:
         pictures.check_drawable(picture, overwrite)
     file = console.read_file(source, columns)
     count = int(file.finite.sum())
-    has_viewpoints = viewpoint is not None or (up is None and file.viewpoints is not None)
+    has_viewpoints = viewpoint is not None or (side.is_unknown and file.viewpoints is not None)
     require_memory(_memory_needed(file, count, has_viewpoints), f"{source}, with {count:,} points,")
     io.check_writable(out, file, overwrite=overwrite)  # now with the points, since LAS cannot hold every cloud
 
-    upward = axis_vector(up) if up else None
     with console.progress("Estimating") as update:
-        normals = file_normals(file, network, viewpoint, upward, lambda done: update(done, 1), units, console.note)
+        normals, scores = file_normals(file, network, side, lambda done: update(done, 1), units, console.note)
     if file.faces is None and count < FEWEST_POINTS:
         warnings.warn(f"{source} has fewer than {FEWEST_POINTS} points, so its normals are rough", stacklevel=1)
-    io.write(out, file.with_normals(normals), overwrite=overwrite)
+    result = file.with_normals(normals)
+    io.write(out, result.with_columns(normal_confidence=scores) if confidence else result, overwrite=overwrite)
     has_normal = np.isfinite(normals[:, 0])
     console.note(f"Wrote {out}, with {int(has_normal.sum()):,} normals.")
     if picture:

@@ -5,19 +5,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton.normals.planes import dot
+from pcnn_triton.backends.normal_kernels import constants
+from pcnn_triton.normals.algebra import dot
 from pcnn_triton.normals.pyramid import Level
 from pcnn_triton.operators.cloud import Cloud
 from pcnn_triton.operators.extension import extend
 from pcnn_triton.operators.restriction import restrict
 
-SCALAR_CHANNELS = 48
-VECTOR_CHANNELS = 16
-_HIDDEN = 96
-_FAINT_MASS = 0.02  # below which a mean fades
-_DERIVATIVE_GAIN = 2.0
-_VECTOR_LENGTH = 1.5  # that vectors are scaled towards
-_SHORT_VECTOR = 0.5  # the squared length below which they stay short
+_S, _V = constants.SCALAR_CHANNELS, constants.VECTOR_CHANNELS
 
 
 class Features(NamedTuple):
@@ -43,16 +38,16 @@ class Link:
         values = torch.cat([*columns, torch.ones_like(columns[0][:, :1])], 1)
         field = extend(values, self._source.cloud, self._source.weights)
         sums, mass = restrict(field, self._query).split([values.shape[1] - 1, 1], 1)
-        return sums * (mass.detach() + _FAINT_MASS).reciprocal()
+        return sums * (mass.detach() + constants.FAINT_MASS).reciprocal()
 
 
 class Message(nn.Module):
     """Reads the features' means, the scalars' gradients and the vectors' divergences at a link's targets."""
 
-    def __init__(self, width: int = VECTOR_CHANNELS) -> None:
+    def __init__(self, width: int = _V) -> None:
         super().__init__()
-        self.scalars = nn.Linear(SCALAR_CHANNELS, width)
-        self.vectors = nn.Linear(VECTOR_CHANNELS, width, bias=False) if width != VECTOR_CHANNELS else nn.Identity()
+        self.scalars = nn.Linear(_S, width)
+        self.vectors = nn.Linear(_V, width, bias=False) if width != _V else nn.Identity()
 
     def forward(self, features: Features, link: Link) -> tuple[list[Tensor], list[Tensor]]:
         scalars, vectors = self.scalars(features.scalars).to(link.dtype), self.vectors(features.vectors).to(link.dtype)
@@ -61,9 +56,9 @@ class Message(nn.Module):
         received = link.mean(sent).unflatten(1, (8, -1)).transpose(0, 1).contiguous()
         (scalars,), (flux,), vectors, moment = received.split([1, 1, 3, 3])
         divergence, gradient = flux - dot(vectors, link.targets), moment - scalars * link.targets
-        return [scalars.float(), _DERIVATIVE_GAIN * divergence.float()], [
+        return [scalars.float(), constants.DERIVATIVE_GAIN * divergence.float()], [
             vectors.float(),
-            _DERIVATIVE_GAIN * gradient.float(),
+            constants.DERIVATIVE_GAIN * gradient.float(),
         ]
 
 
@@ -73,11 +68,11 @@ class Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.message = Message()
-        self.left, self.right = (nn.Linear(3 * VECTOR_CHANNELS, VECTOR_CHANNELS, bias=False) for _ in range(2))
-        self.hidden = nn.Linear(SCALAR_CHANNELS + 4 * VECTOR_CHANNELS, _HIDDEN)
-        self.update = nn.Linear(_HIDDEN, SCALAR_CHANNELS)
-        self.gates = nn.Linear(_HIDDEN, 2 * VECTOR_CHANNELS)
-        self.norm = nn.LayerNorm(SCALAR_CHANNELS)
+        self.left, self.right = (nn.Linear(3 * _V, _V, bias=False) for _ in range(2))
+        self.hidden = nn.Linear(_S + 4 * _V, constants.BLOCK_HIDDEN)
+        self.update = nn.Linear(constants.BLOCK_HIDDEN, _S)
+        self.gates = nn.Linear(constants.BLOCK_HIDDEN, 2 * _V)
+        self.norm = nn.LayerNorm(_S)
         nn.init.constant_(self.gates.bias, 0.5)
 
     def forward(self, features: Features, level: Level, source: Features, link: Link) -> Features:
@@ -89,5 +84,5 @@ class Block(nn.Module):
         hidden = nn.functional.silu(self.hidden(torch.cat([features.scalars, *scalars, *products], 1)))
         free, upright = self.gates(hidden).chunk(2, 1)
         moved = features.vectors.addcmul(left, free).addcmul(normals, upright * height)
-        size = (dot(moved, moved).mean(1, keepdim=True) + _SHORT_VECTOR).rsqrt()
-        return Features(self.norm(features.scalars + self.update(hidden)), moved * (_VECTOR_LENGTH * size))
+        size = (dot(moved, moved).mean(1, keepdim=True) + constants.SHORT_VECTOR).rsqrt()
+        return Features(self.norm(features.scalars + self.update(hidden)), moved * (constants.VECTOR_LENGTH * size))

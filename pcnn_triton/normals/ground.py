@@ -8,9 +8,9 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from pcnn_triton._common.groups import group_means
+from pcnn_triton._common.groups import group_bounds, group_means
+from pcnn_triton.backends.normal_kernels import Links
 from pcnn_triton.normals.layers import Layers, find_layers
 from pcnn_triton.normals.neighbours import find_nearest
 from pcnn_triton.normals.signs import signed_regions
@@ -25,7 +25,8 @@ _ONE_SIDED = 0.8  # the length of the mean direction from an object to its groun
 _HOLLOW = 0.1  # the share of a solid's volume that may seem to lie over it
 _LEAST_CLEARANCE = 0.05
 _SAMPLE = 1024
-_FLOOR_SHARE = 0.1  # of the points
+_CANDIDATES = 128  # for the floor's normal
+FLOOR_SHARE = 0.1  # of the points
 _FLOOR_DEPTH = 0.1  # of the cloud's height
 
 
@@ -38,30 +39,26 @@ class Floor(NamedTuple):
 def find_floor(points: np.ndarray, normals: np.ndarray, up: np.ndarray | None) -> Floor | None:
     """A large plane that has the whole cloud on one side of it: the side of `up`, if that is given."""
     points, normals = (rows[:: len(points) // _SAMPLE + 1] for rows in (points, normals))
-    least = _FLOOR_SHARE if up is None else _FEW / _SAMPLE
+    least = FLOOR_SHARE if up is None else _FEW / _SAMPLE
     if up is None:
-        is_parallel = np.abs(normals @ normals.T) > _PARALLEL
+        is_parallel = np.abs(normals[:: len(normals) // _CANDIDATES + 1] @ normals.T) > _PARALLEL
         parallel = normals[is_parallel[is_parallel.sum(1).argmax()]].astype(float)
         axis = np.linalg.eigh(parallel.T @ parallel).eigenvectors[:, -1]
-        up = max(axis, -axis, key=lambda way: _is_floor(points @ way, normals @ way).sum())
-    is_floor = _is_floor(points @ up, normals @ up)
+        up = max(axis, -axis, key=lambda way: on_floor(points @ way, normals @ way).sum())
+    is_floor = on_floor(points @ up, normals @ up)
     if is_floor.mean() < least:
         return None
     return Floor(up, 1 if (normals[is_floor] @ up).sum() > 0 else -1, is_floor.mean())
 
 
-def _is_floor(heights: np.ndarray, rises: np.ndarray) -> np.ndarray:
+def on_floor(heights: np.ndarray, rises: np.ndarray) -> np.ndarray:
+    """Whether each point is among the lowest, and level. `rises` are the normals' parts along up."""
     low, high = np.quantile(heights, [_STRAYS, 1 - _STRAYS])
     return (np.abs(rises) > _LEVEL) & (heights - low < _FLOOR_DEPTH * (high - low))
 
 
 def object_signs(
-    points: np.ndarray,
-    normals: np.ndarray,
-    outward: np.ndarray,
-    links: sparse.csr_array,
-    signs: np.ndarray,
-    up: np.ndarray,
+    points: np.ndarray, normals: np.ndarray, outward: np.ndarray, links: Links, signs: np.ndarray, up: np.ndarray
 ) -> np.ndarray:
     """±1 for objects and what lies under them, and 0 for the rest. `signs` must turn the ground's normals up."""
     found = np.zeros(len(points), np.float32)
@@ -71,12 +68,12 @@ def object_signs(
     points, normals = points @ axes, normals @ axes.astype(np.float32)
     layers = find_layers(points, normals, np.flatnonzero(np.abs(normals[:, 2]) > _LEVEL))
     is_ground = layers.is_lowest & (signs * normals[:, 2] > 0)
-    rest = np.flatnonzero(~is_ground)
-    if not _SMALLEST <= len(rest) <= len(points) - _FEW:
+    if not _FEW <= is_ground.sum() <= len(points) - _SMALLEST:
         return found
 
-    regions = np.full(len(points), -1)
-    found[rest], regions[rest] = signed_regions(links[rest][:, rest], outward[rest])
+    is_cut = is_ground[links.starts] | is_ground[links.ends]
+    found, regions = signed_regions(links._replace(odds=np.where(is_cut, 0, links.odds)), outward)
+    found[is_ground], regions[is_ground] = 0, -1
     found *= _outer_sides(points, normals * found[:, None], regions, layers)[regions]
     return found + _rises_under_objects(layers, is_ground, found != 0) * np.sign(normals[:, 2])
 
@@ -91,9 +88,7 @@ def _outer_sides(points: np.ndarray, normals: np.ndarray, regions: np.ndarray, l
     offsets = positions - centres[own]
     sides = np.sign(mean(np.vecdot(offsets, normals[rows]), own))  # of the volume, by the divergence theorem
     # A bowl that is seen from above has its volume over it, not under it.
-    bases = np.full(count, np.inf)
-    np.minimum.at(bases, own, positions[:, 2])
-    heights = positions[:, 2] - bases[own]
+    heights = positions[:, 2] - group_bounds(positions[:, 2:], own)[0][own, 0]
     is_solid = sides * mean(heights * normals[rows, 2], own) > -_HOLLOW * mean(heights, own)
 
     ground, walls = _ground_and_walls(points, normals, regions, layers)
@@ -116,7 +111,7 @@ def _ground_and_walls(
     walls = np.flatnonzero((regions >= 0) & is_large[regions] & (np.abs(normals[:, 2]) < _LEVEL))
     if not len(walls):
         return walls, walls
-    walls = walls[find_nearest(points[walls], points[ground], 1)[1][:, 0]]
+    walls = walls[find_nearest(points[walls], points[ground], 1)[:, 0]]
     above = layers.above[ground]
     is_under = (above >= 0) & (regions[above] == regions[walls])
     is_beside = ~is_under & (points[ground, 2] < points[walls, 2])

@@ -9,7 +9,7 @@ from pcnn_triton.normals.neighbours import find_nearest
 _NEIGHBOURS = 12  # seen from above
 _STEEP = 2.0  # the slope beyond which a neighbour is in another layer
 _CLEAR = 0.7
-_CHUNK = 1 << 18
+_CHUNK = 1 << 12
 
 
 class Layers(NamedTuple):
@@ -23,9 +23,13 @@ def find_layers(points: np.ndarray, normals: np.ndarray, rows: np.ndarray) -> La
     count = len(points)
     layers = Layers(np.zeros(count, bool), np.full(count, -1), np.zeros(count, np.float32))
     is_over = np.zeros(count, bool)
-    for chunk in np.array_split(rows, len(rows) // _CHUNK + 1):
-        distances, nearest = find_nearest(points[:, :2], points[chunk, :2], _NEIGHBOURS + 1)
-        offsets, reach = points[nearest] - points[chunk, None], distances[:, -1].clip(1e-12)
+    from_above = points * [1, 1, 0]
+    found = find_nearest(from_above, from_above[rows], _NEIGHBOURS + 1)
+    for first in range(0, len(rows), _CHUNK):
+        chunk, nearest = rows[first : first + _CHUNK], found[first : first + _CHUNK]
+        offsets = points.take(nearest, 0) - points[chunk, None]
+        distances = np.sqrt(np.square(offsets[..., 0]) + np.square(offsets[..., 1]))
+        reach = distances[:, -1].clip(1e-12)
         rises = offsets[..., 2]
         is_above = rises > _STEEP * distances + reach[:, None]
         is_over[nearest[is_above]] = True  # a dense layer does not find a sparse one among its own neighbours

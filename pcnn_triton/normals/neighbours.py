@@ -1,14 +1,20 @@
-"""Nearest neighbours, and the spacing that they show."""
+"""Nearest neighbours, spatial order, and the spacing that neighbours show."""
 
 import numpy as np
-import torch
+
+from pcnn_triton.backends import normal_kernels as kernels
 
 
-def find_nearest(points: np.ndarray, queries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """`[Q,count]` distances and rows of the points, nearest first."""
-    from scipy.spatial import KDTree  # slow to import
+def build_tree(points: np.ndarray) -> kernels.tree.Tree:
+    return kernels.tree.build_tree(kernels.tensor(points, np.float64))
 
-    return KDTree(points, balanced_tree=False).query(queries, range(1, count + 1), workers=torch.get_num_threads())
+
+def find_nearest(points: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
+    """`[Q,count]` rows of the `[N,3]` points, nearest first. It is fast if the queries are in spatial order."""
+    tree, tiles = build_tree(points), -(-len(queries) // kernels.LANES)
+    padded = queries.take(np.arange(tiles * kernels.LANES), 0, mode="clip")
+    positions = kernels.tree.nearest(tree, kernels.tensor(padded.T, np.float64), tiles, count)
+    return tree.order.numpy().take(kernels.untiled(positions, len(queries)).numpy())
 
 
 def spacing(radii: np.ndarray, count: float) -> np.ndarray:

@@ -3,16 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton.normals.blocks import SCALAR_CHANNELS, VECTOR_CHANNELS, Block, Features, Link, Message
-from pcnn_triton.normals.patches import PATCH_SCALARS, PATCH_VECTORS
-from pcnn_triton.normals.planes import dot, main_axis, outer
-from pcnn_triton.normals.pyramid import CELL_SCALARS, CELL_VECTORS, Level, Pyramid
-from pcnn_triton.normals.refine import STATE, Columns, Estimate, Refinement
+from pcnn_triton.backends.normal_kernels import constants
+from pcnn_triton.normals.algebra import dot, main_axis, outer
+from pcnn_triton.normals.blocks import Block, Features, Link, Message
+from pcnn_triton.normals.pyramid import Level, Pyramid
+from pcnn_triton.normals.refine import Columns, Estimate, Refinement
 
 _ROUNDS = 3
-_READ = 8
-_GUESSES = 4
-_HIDDEN = 64
 
 
 class PyramidNetwork(nn.Module):
@@ -21,12 +18,14 @@ class PyramidNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.scalars = nn.Sequential(
-            nn.Linear(CELL_SCALARS, SCALAR_CHANNELS), nn.SiLU(), nn.Linear(SCALAR_CHANNELS, SCALAR_CHANNELS)
+            nn.Linear(constants.CELL_SCALARS, constants.SCALAR_CHANNELS),
+            nn.SiLU(),
+            nn.Linear(constants.SCALAR_CHANNELS, constants.SCALAR_CHANNELS),
         )
-        self.vectors = nn.Linear(CELL_VECTORS, VECTOR_CHANNELS, bias=False)
+        self.vectors = nn.Linear(constants.CELL_VECTORS, constants.VECTOR_CHANNELS, bias=False)
         self.from_finer, self.before, self.from_coarser = Block(), Block(), Block()
         self.after = nn.ModuleList([Block(), Block()])
-        self.own_plane = nn.Linear(SCALAR_CHANNELS, 1)
+        self.own_plane = nn.Linear(constants.SCALAR_CHANNELS, 1)
         self.readout = Readout()
         self.rounds = nn.ModuleList(Refinement() for _ in range(_ROUNDS))
 
@@ -66,12 +65,11 @@ class Readout(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.message = Message(_READ)
-        self.guesses = nn.Linear(2 * _READ, _GUESSES, bias=False)
-        inputs = 2 * _READ + PATCH_SCALARS + 3 * _GUESSES + 4
-        self.hidden = Columns(inputs, _HIDDEN)
-        self.shares = Columns(_HIDDEN, 3 + 2 * _GUESSES + PATCH_VECTORS)
-        self.state = Columns(_HIDDEN, STATE)
+        self.message = Message(constants.READ_CHANNELS)
+        self.guesses = nn.Linear(2 * constants.READ_CHANNELS, constants.GUESSES, bias=False)
+        self.hidden = Columns(constants.READOUT_INPUTS, constants.READOUT_HIDDEN)
+        self.shares = Columns(constants.READOUT_HIDDEN, constants.SHARES)
+        self.state = Columns(constants.READOUT_HIDDEN, constants.STATE)
 
     def forward(self, features: Features, planes: Tensor, level: Level, view: Pyramid) -> tuple[Tensor, ...]:
         link, readers = Link(level, level.reader_cloud), level.readers
@@ -85,7 +83,9 @@ class Readout(nn.Module):
         hidden = nn.functional.silu(
             self.hidden(torch.cat([*(part.T for part in scalars), *own, *agreements, *products]))
         )
-        mixture, for_axis, for_side = self.shares(hidden).split([3, _GUESSES, _GUESSES + PATCH_VECTORS])
+        mixture, for_axis, for_side = self.shares(hidden).split(
+            [constants.PLANES, constants.GUESSES, constants.GUESSES + constants.PATCH_VECTORS]
+        )
         blend = dot(mixture.softmax(0)[:, None, None], torch.stack([wide, inner, whole]))
         normals = main_axis(blend + outer((guesses * for_axis).sum(1)))
         side = guesses[:, 0] + (torch.cat([guesses, hints], 1) * for_side).sum(1)

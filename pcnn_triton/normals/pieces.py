@@ -4,33 +4,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
-PIECE = 1 << 17
-_CONTEXT = 0.15  # points from outside a piece, for each inside
+PIECE = 1 << 18
+_CONTEXT = 0.07  # points from outside a piece, for each inside
+_RUN = 16  # points in spatial order, which count as equally far from a piece
 
 
-def pieces(points: np.ndarray, largest: int = PIECE) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Indices of each piece, and of points around it: all those at its border, and ever fewer farther away."""
-    stretch = np.sqrt(np.random.default_rng(0).random(len(points)))
+def pieces(points: np.ndarray, largest: int = PIECE) -> Iterator[tuple[slice, np.ndarray]]:
+    """Runs of points in k-d order, and the rows of others: all those at a run's border, and ever fewer farther away."""
+    if len(points) <= largest:
+        yield slice(0, len(points)), np.zeros(0, np.int64)
+        return
+    firsts = np.arange(0, len(points), _RUN)
+    lows, highs = (bound.reduceat(points, firsts).T.copy() for bound in (np.minimum, np.maximum))
+    chances = np.random.default_rng(0).random(len(firsts))
+    for start in range(0, len(points), largest):
+        own = slice(start, min(start + largest, len(points)))
+        is_own = (own.start <= firsts) & (firsts < own.stop)
+        low, high = lows[:, is_own].min(1, keepdims=True), highs[:, is_own].max(1, keepdims=True)
+        distances = np.where(is_own, np.inf, np.maximum(low - highs, lows - high).max(0).clip(1e-100))
+        sizes = _kept(distances, chances, int(_CONTEXT * largest) // _RUN)
+        runs, places = np.nonzero(np.arange(_RUN) < sizes[sizes > 0, None])
+        around = firsts[sizes > 0][runs] + places
+        yield own, around[around < len(points)]
 
-    def split(inside: np.ndarray, outside: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        if count == 1:
-            yield inside, outside
-            return
-        own = points[inside]
-        low, high = np.quantile(own[:: len(own) // 1024 + 1], [0.05, 0.95], axis=0)
-        along, cut = own[:, np.argmax(high - low)], len(inside) * (count // 2) // count
-        is_first = np.zeros(len(inside), bool)
-        is_first[np.argpartition(along, cut)[:cut]] = True
-        for chosen, share in ((is_first, count // 2), (~is_first, count - count // 2)):
-            half, others = inside[chosen], np.concatenate([inside[~chosen], outside])
-            yield from split(half, _context(points, half, others, stretch), share)
 
-    return split(np.arange(len(points)), np.zeros(0, np.int64), -(-len(points) // largest))
+def _kept(distances: np.ndarray, chances: np.ndarray, runs: int) -> np.ndarray:
+    """How many of each run's points are kept, about so many runs' worth in all.
 
-
-def _context(points: np.ndarray, inside: np.ndarray, others: np.ndarray, stretch: np.ndarray) -> np.ndarray:
-    """A point is kept with a chance that falls as 1/distance², so the spacing grows with the distance."""
-    own, around = points[inside], points[others]
-    distances = np.maximum(own.min(0) - around, around - own.max(0)).max(1).clip(0)
-    count = int(_CONTEXT * len(inside))
-    return np.sort(others[np.argpartition(distances * stretch[others], count)[:count]])
+    Their share falls as 1/distance², so the spacing grows with the distance.
+    """
+    rank = min(runs, np.isfinite(distances).sum() - 1)
+    margin = np.partition(distances * np.sqrt(chances), rank)[rank]
+    return np.floor(_RUN * np.square((margin / distances).clip(max=1)) + chances)

@@ -5,17 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pcnn_triton.normals.patches import CHUNK, Patches, at_neighbours
-from pcnn_triton.normals.planes import dot, tangents, unit
+from pcnn_triton.backends.normal_kernels import constants
+from pcnn_triton.normals.algebra import dot, tangents, unit
+from pcnn_triton.normals.pyramid import Patches
 
-STATE = 32
-LINKS = 8
-_PAIR_INPUTS = 9
-_PAIR_HIDDEN = 24
-_SURE = 3.0  # log-odds
-_LEAST_ROUGHNESS = 0.01  # of heights and of tilts
-_LEAST_RIDGE, _MOST_RIDGE = 1e-4, 0.05
-_LONGEST_STEP = 1.5  # of the fit's own
+_CHUNK = 4096  # points whose neighbours stay in the cache
 
 
 class Estimate(NamedTuple):
@@ -29,6 +23,12 @@ class Estimate(NamedTuple):
         return self.normals.where(self.outward >= 0, -self.normals)
 
 
+def at_neighbours(values: Tensor, neighbours: Tensor) -> Tensor:
+    """`[C,K,M]` from `[C,N]` values."""
+    index = neighbours.flatten()
+    return torch.stack([row.index_select(0, index) for row in values]).unflatten(1, neighbours.shape)
+
+
 class Columns(nn.Linear):
     """A linear layer on `[C,...]`."""
 
@@ -40,18 +40,18 @@ class Columns(nn.Linear):
 class Refinement(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.pair = Columns(_PAIR_INPUTS, _PAIR_HIDDEN, bias=False)
-        self.context = Columns(STATE, _PAIR_HIDDEN)
-        self.votes = Columns(_PAIR_HIDDEN, 4)
-        self.hidden = Columns(STATE + _PAIR_HIDDEN + 2, STATE)
-        self.update = Columns(STATE, STATE)
-        self.decide = Columns(STATE, 5)
+        self.pair = Columns(constants.PAIR_INPUTS, constants.PAIR_HIDDEN, bias=False)
+        self.context = Columns(constants.STATE, constants.PAIR_HIDDEN)
+        self.votes = Columns(constants.PAIR_HIDDEN, constants.VOTES)
+        self.hidden = Columns(constants.STATE + constants.PAIR_HIDDEN + 2, constants.STATE)
+        self.update = Columns(constants.STATE, constants.STATE)
+        self.decide = Columns(constants.STATE, constants.DECISIONS)
 
     def forward(self, estimate: Estimate, patches: Patches) -> Estimate:
         # Each round is trained on its own loss, so no gradient needs to pass between points.
         normals, outward = estimate.oriented.detach(), estimate.outward.detach()
-        beliefs = torch.cat([normals, (outward.abs() / _SURE).tanh()[None]])
-        size = CHUNK if normals.is_cpu else normals.shape[1]
+        beliefs = torch.cat([normals, (outward.abs() / constants.SURE).tanh()[None]])
+        size = _CHUNK if normals.is_cpu else normals.shape[1]
         columns = (beliefs, estimate.outward.abs(), estimate.state, patches.offsets, patches.neighbours)
         parts = [
             self._refine(own, odds, state, offsets, at_neighbours(beliefs, neighbours))
@@ -69,12 +69,19 @@ class Refinement(nn.Module):
         tilt_x, tilt_y = (dot(others[:3], axis[:, None]) for axis in frame[:2])
         # On a sphere a chord makes opposite angles with the normals at its ends, so `bend` is 0.
         bend = height + dot(offsets, others[:3])
-        roughness = (height.square().mean(0) + _LEAST_ROUGHNESS**2).sqrt()
+        roughness = (height.square().mean(0) + constants.LEAST_ROUGHNESS**2).sqrt()
         tilt = (tilt_x.square() + tilt_y.square()).sqrt()
-        inputs = [3 * height, 3 * bend, height / roughness, bend.abs() / roughness, 3 * tilt, others[3]]
+        inputs = [
+            constants.SLOPE_GAIN * height,
+            constants.SLOPE_GAIN * bend,
+            height / roughness,
+            bend.abs() / roughness,
+            constants.SLOPE_GAIN * tilt,
+            others[3],
+        ]
         inputs += [
             2 * (x.square() + y.square()) - 1,
-            tilt / (tilt.mean(0) + _LEAST_ROUGHNESS) - 1,
+            tilt / (tilt.mean(0) + constants.LEAST_ROUGHNESS) - 1,
             height.abs() / roughness,
         ]
         pairs = (self.pair(torch.stack(inputs)) + self.context(state)[:, None]).relu_()
@@ -86,11 +93,15 @@ class Refinement(nn.Module):
         weights = (2 * trust).softmax(0)
         rise = height + straightness * bend
         x, y, rise = (values - centring.sigmoid() * dot(weights, values) for values in (x, y, rise))
-        ridge, weighted_x, weighted_y = _MOST_RIDGE * damping.sigmoid() + _LEAST_RIDGE, weights * x, weights * y
+        ridge, weighted_x, weighted_y = (
+            constants.MOST_RIDGE * damping.sigmoid() + constants.LEAST_RIDGE,
+            weights * x,
+            weights * y,
+        )
         xx, xy, yy = dot(weighted_x, x) + ridge, dot(weighted_x, y), dot(weighted_y, y) + ridge
         along_x, along_y = dot(weighted_x, rise), dot(weighted_y, rise)
-        step = _LONGEST_STEP * (stride - 1).sigmoid() / (xx * yy - xy * xy)
+        step = constants.LONGEST_STEP * (stride - 1).sigmoid() / (xx * yy - xy * xy)
         turn_x = (pull * tilt_x).mean(0) - step * (yy * along_x - xy * along_y)
         turn_y = (pull * tilt_y).mean(0) - step * (xx * along_y - xy * along_x)
         turned = unit(normal + turn_x * frame[0] + turn_y * frame[1])
-        return turned, outward * (kept + 2).sigmoid() + 2 * added, state, 4 * links[:LINKS]
+        return turned, outward * (kept + 2).sigmoid() + 2 * added, state, constants.LINK_GAIN * links[: constants.LINKS]

@@ -1,11 +1,17 @@
 """A noisy sheet has one side if it is an open surface, and two if it is a thin solid. Locally they look alike."""
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
-_SURE = 0.42  # the mean confidence on closed shapes is mostly above this, and on open scans below
+from pcnn_triton._common.groups import group_means
+from pcnn_triton.backends.normal_kernels import Links, Verdicts
+from pcnn_triton.normals.signs import connected_parts, neighbour_links
+
+_SPARSER = 2.0  # a point with so many times its neighbour's spacing is a stray, and connects nothing
+_FEW = 256  # points, below which a part follows the whole cloud
+_SURE = 0.42  # the mean belief in a side is mostly above this on closed shapes, and below on open scans
 _FAMILIAR_POINTS = 16384
 _PER_DOUBLING = 0.08
+_LOPSIDED = 0.2  # the length of the mean normal
 _SMOOTH = 3.0  # log-odds
 _WINDOW = 1024  # points in spatial order
 _MIXED = 0.06
@@ -13,26 +19,41 @@ _AGREED = 1.0  # log-odds
 _DOUBTED = 0.02  # of the links
 
 
-def is_open(outward: np.ndarray) -> bool:
-    """Whether the cloud has no clear outside. One larger than any in training needs more confidence."""
-    doublings = max(np.log2(len(outward) / _FAMILIAR_POINTS), 0)
-    return bool(np.abs(np.tanh(outward / 2)).mean() < _SURE + _PER_DOUBLING * doublings)
+def is_open(found: Verdicts) -> np.ndarray:
+    """Whether each point's connected part has no clear outside. One larger than any in training needs more belief."""
+    is_near = found.radii[:, None] < _SPARSER * found.radii.take(found.neighbours)
+    parts = connected_parts(neighbour_links(found.neighbours, is_near), len(is_near))
+    sizes, beliefs = np.bincount(parts), np.abs(np.tanh(found.outward / 2))
+    is_unsure, is_small = group_means(beliefs, parts) < _least_belief(sizes), sizes < _FEW
+    if beliefs.mean() >= _least_belief(len(parts)):
+        return (is_unsure & ~is_small)[parts]
+    # In a scan the front of an object has a clear outside too, but only a solid's normals cancel.
+    lopsidedness = np.linalg.norm(group_means(found.normals * np.sign(found.outward)[:, None], parts), axis=1)
+    return (is_unsure | is_small | (lopsidedness > _LOPSIDED))[parts]
 
 
-def one_sided(odds: np.ndarray, cosines: np.ndarray) -> np.ndarray:
-    """The log-odds that neighbours' true normals agree, raised where they are parallel."""
-    return np.maximum(odds, _SMOOTH * np.square(cosines))
+def _least_belief(size: np.ndarray | int) -> np.ndarray:
+    return _SURE + _PER_DOUBLING * np.log2(size / _FAMILIAR_POINTS).clip(0)
 
 
-def is_layered(odds: np.ndarray) -> np.ndarray:
-    """Where some neighbours may be on another face, from the `[N,K]` log-odds that their true normals agree.
+def side_links(found: Verdicts, is_open: np.ndarray) -> Links:
+    """The log-odds that neighbours' normals have the same sign. On an open part, parallel ones do."""
+    odds = np.maximum(found.odds, _SMOOTH * np.square(found.cosines), out=found.odds.copy(), where=is_open[:, None])
+    return neighbour_links(found.neighbours, odds * np.sign(found.cosines))
 
-    Elsewhere there is one sheet, even if the network takes its hills for outsides and its valleys for insides.
+
+def is_two_faced(found: Verdicts, signs: np.ndarray) -> np.ndarray:
+    """Where the network is sure of both sides of consistent normals at once, and some neighbours are on another face.
+
+    Without such neighbours there is one sheet, even if the network takes its hills for outsides and its valleys not.
     """
-    return uniform_filter1d((odds < _AGREED).mean(1), _WINDOW) > _DOUBTED
+    beliefs = np.tanh(found.outward * signs / 2)
+    is_layered = _window_means(found.odds < _AGREED) > _DOUBTED
+    return is_layered & (_window_means(np.abs(beliefs)) - np.abs(_window_means(beliefs)) > _MIXED)
 
 
-def is_two_faced(outward: np.ndarray) -> np.ndarray:
-    """Where the network is sure of both sides at once. `outward` are log-odds for normals with consistent signs."""
-    beliefs = np.tanh(outward / 2)
-    return uniform_filter1d(np.abs(beliefs), _WINDOW) - np.abs(uniform_filter1d(beliefs, _WINDOW)) > _MIXED
+def _window_means(values: np.ndarray) -> np.ndarray:
+    """`[N]`, over all the numbers in the rows around each."""
+    size, width = min(_WINDOW, len(values)), values[0].size
+    totals = np.r_[0, values.reshape(len(values), -1) @ np.ones(width, np.float32)].cumsum(dtype=float)
+    return np.pad((totals[size:] - totals[:-size]) / (size * width), (size // 2, (size - 1) // 2), "edge")

@@ -10,6 +10,7 @@ from torch import Tensor
 from pcnn_triton._common.axes import axis_vector
 from pcnn_triton._common.conversions import like, real_array
 from pcnn_triton.io import PointFile
+from pcnn_triton.normals.estimator import Side
 from pcnn_triton.normals.weights import shipped_network
 from pcnn_triton.training.file_normals import file_normals
 
@@ -21,7 +22,9 @@ def estimate_normals(
     *,
     viewpoint: Vector | None = None,
     up: str | Vector | None = None,
+    inside: bool = False,
     units: str | None = None,
+    return_confidence: bool = False,
     device: torch.device | str | None = None,
     progress: Callable[[float], object] | None = None,
 ) -> Any:
@@ -32,12 +35,15 @@ def estimate_normals(
             Or a file from `io.read`, whose faces, coordinate system and viewpoints are used.
         viewpoint: where the scanner stood, `[3]` or one for each point. Every normal then faces it.
         up: `"z"`, `"-y"` and so on, or a vector. The ground then faces up, and what stands on it follows.
+        inside: whether this is a room, cave or tunnel. Its walls then face in, and the objects in it out.
         units: of x and y and then of z, where they differ: `"degree,m"` for longitude and latitude, or `"m,ft"`.
+        return_confidence: also give a number from 0 to 1 for each point, which is low for foliage and strays.
         device: where the network runs. By default, on a tensor's own CUDA device, or else on the CPU.
         progress: is called with the fraction that is done.
 
     Returns:
-        A tensor for a tensor and otherwise an array, with the points' shape, device and floating-point type.
+        A tensor for a tensor and otherwise an array, with the points' shape, device and floating-point type. With
+        `return_confidence`, that and the `[N]` or `[B,N]` confidence.
 
     Example:
         >>> sphere = torch.nn.functional.normalize(torch.randn(500, 3))
@@ -47,8 +53,8 @@ def estimate_normals(
     coordinates = real_array("points", points.points if isinstance(points, PointFile) else points)
     if coordinates.ndim not in (2, 3) or coordinates.shape[-1] != 3:
         raise ValueError(f"points must have shape [N,3] or [B,N,3], but got {list(coordinates.shape)}")
-    if viewpoint is not None and up is not None:
-        raise ValueError("give either viewpoint or up, not both")
+    if viewpoint is not None and (up is not None or inside):
+        raise ValueError(f"give either viewpoint or {'inside' if inside else 'up'}, not both")
     upward = None if up is None else _direction(up)
     eyes = None if viewpoint is None else _viewpoints(viewpoint, coordinates.shape)
     if device is None:
@@ -56,6 +62,7 @@ def estimate_normals(
 
     network = shipped_network(torch.device(device))
     normals = np.full(coordinates.shape, np.nan, np.float32)
+    confidence = np.zeros(coordinates.shape[:-1], np.float32)
     clouds = list(np.ndindex(coordinates.shape[:-2]))
     for done, cloud in enumerate(clouds):
 
@@ -64,10 +71,9 @@ def estimate_normals(
                 progress((done + fraction) / len(clouds))
 
         file = points if isinstance(points, PointFile) else PointFile(coordinates[cloud])
-        seen_from = None if eyes is None else eyes[cloud]
-        normals[cloud] = file_normals(file, network, seen_from, upward, report, units)
-
-    return like(points, normals)
+        side = Side(None if eyes is None else eyes[cloud], upward, inside)
+        normals[cloud], confidence[cloud] = file_normals(file, network, side, report, units)
+    return (like(points, normals), like(points, confidence)) if return_confidence else like(points, normals)
 
 
 def _direction(up: str | Vector) -> np.ndarray:

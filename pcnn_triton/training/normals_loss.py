@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from pcnn_triton.normals.patches import at_neighbours
-from pcnn_triton.normals.planes import dot
-from pcnn_triton.normals.refine import LINKS, Estimate
+from pcnn_triton.backends.normal_kernels import constants
+from pcnn_triton.normals.algebra import dot
+from pcnn_triton.normals.refine import Estimate, at_neighbours
 
 _EARLY_ROUNDS = 0.4  # their weight, beside the last one's
 _LINK_WEIGHT = 0.5
@@ -37,6 +37,6 @@ def _link_loss(estimate: Estimate, neighbours: Tensor, truth: Tensor) -> Tensor:
     assert estimate.links is not None
     normals = estimate.normals.detach()
     oriented = normals * dot(normals, truth).sign()
-    agreement = dot(at_neighbours(oriented, neighbours[:LINKS]), oriented[:, None])
+    agreement = dot(at_neighbours(oriented, neighbours[: constants.LINKS]), oriented[:, None])
     target = (1 + torch.sign(agreement)) / 2
     return binary_cross_entropy_with_logits(estimate.links, target, reduction="none").mean(0)

@@ -41,6 +41,18 @@ def test_the_command_keeps_rows_and_columns(tmp_path, capsys):
     assert "line.npy: the points lie" in last_line(capsys)
 
 
+@pytest.mark.parametrize("name", ["out.ply", "out.laz", "out.csv"])
+def test_a_room_and_its_confidence(name, tmp_path, capsys):
+    points, scan = np.concatenate([sphere(1000), [[0.1, 0, 0]]]), tmp_path / "scan.ply"
+    io.write(scan, points)
+    assert pcnn("normals", scan, tmp_path / name, "--inside", "--viewpoint", 0, 0, 0) == 2
+    assert "not both" in last_line(capsys)
+    assert pcnn("normals", scan, tmp_path / name, "--inside", "--confidence") == 0
+    result = io.read(tmp_path / name)
+    assert np.vecdot(result.normals, points)[:-1].max() < -0.9
+    assert result.columns["normal_confidence"][-1] < 0.5 < result.columns["normal_confidence"][:-1].min()
+
+
 def test_nothing_is_replaced_unasked(tmp_path, capsys):
     points, scan = sphere(50), tmp_path / "scan.ply"
     io.write(scan, points)

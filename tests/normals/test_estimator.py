@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from pcnn_triton import datasets, estimate_normals, io
 from pcnn_triton._common.axes import turn_between
-from pcnn_triton.normals import estimator, pieces, weights
+from pcnn_triton.normals import pieces, prediction, weights
 from pcnn_triton.training.synthetic import solids
 from pcnn_triton.training.tasks.normals import errors
 from tests.support.compare import shared_data
@@ -63,10 +63,10 @@ def test_objects_of_different_sizes_each_face_out():
 
 
 def test_pieces_of_a_large_cloud_agree(monkeypatch):
-    monkeypatch.setattr(estimator, "pieces", functools.partial(pieces.pieces, largest=1500))
+    monkeypatch.setattr(prediction, "pieces", functools.partial(pieces.pieces, largest=2048))
     done = []
     assert cosines(*torus(7000), progress=done.append).min() > 0.9
-    assert len(done) == 6 and done == sorted(done) and done[-1] == 1
+    assert len(done) == 5 and done == sorted(done) and done[-1] == 1
 
 
 def test_an_open_surface_takes_the_side_that_is_asked_for():
@@ -95,8 +95,34 @@ def test_a_noisy_blade_has_two_sides():
     assert (cosines(ball * radii + random.normal(0, 0.01, ball.shape), ball / radii) > 0).mean() > 0.8
 
 
+@pytest.mark.parametrize(("on_blade", "on_plane"), [(2000, 12_000), (7000, 2000)])
+def test_a_blade_and_a_plane_in_one_cloud_are_judged_apart(on_blade, on_plane):
+    random, ball, radii = np.random.default_rng(0), sphere(on_blade), np.array([1, 0.2, 0.025])
+    points = np.concatenate([ball * radii, random.uniform([2, 0, -0.6], [3.2, 0, 0.6], (on_plane, 3))])
+    normals = estimate_normals(points + random.normal(0, 0.01, points.shape))
+    assert (np.vecdot(normals[:on_blade], ball / radii) > 0).mean() > 0.75
+    assert abs(np.sign(normals[on_blade:, 1]).mean()) > 0.98
+
+
 def test_up_leaves_a_closed_shape_facing_out():
     assert cosines(*torus(2000), up="z").min() > 0.9
+    assert (cosines(*box(3000), up="z") > 0).mean() > 0.99
+
+
+def test_confidence_is_low_for_strays_and_foliage():
+    random, (points, _) = np.random.default_rng(0), torus(6000)
+    strays, bush = random.uniform([-2, -2, 0.6], 2, (100, 3)), random.normal([0, 0, -1.2], 0.15, (600, 3))
+    cloud = np.concatenate([points + random.normal(0, 0.005, points.shape), strays, bush, [[np.nan, 0, 0]]])
+    normals, confidence = estimate_normals(cloud, return_confidence=True)
+    np.testing.assert_array_equal(normals, estimate_normals(cloud))
+    kept = [(part > 0.5).mean() for part in np.split(confidence, [6000, 6100])]
+    assert kept[0] > 0.99 and kept[1] < 0.1 and kept[2] < 0.2
+    assert confidence[-1] == 0 and 0 <= confidence.min() <= confidence.max() <= 1
+
+
+def test_confidence_is_of_the_points_kind():
+    _, confidence = estimate_normals(torch.tensor(sphere(600)).float().view(2, 300, 3), return_confidence=True)
+    assert (confidence.shape, confidence.dtype) == ((2, 300), torch.float32)
 
 
 def on_a_floor(shapes, gap, from_above):
@@ -131,18 +157,40 @@ def test_objects_on_a_floor_face_out(gap, from_above, up):
     assert min(is_right[is_clear & (owners == part)].mean() for part in range(5)) > 0.95
 
 
-def test_up_leaves_a_bowl_and_a_room_hollow():
-    half, (room, outward) = sphere(1000)[sphere(1000)[:, 2] < 0], box(3000)
+def test_up_leaves_a_bowl_hollow():
+    half = sphere(1000)[sphere(1000)[:, 2] < 0]
     points, truth, _ = on_a_floor([(0.3 * half, -half)], 0.02, from_above=True)
     assert (cosines(points, truth, up="z") > 0).mean() > 0.98
+
+
+@pytest.mark.parametrize("count", [1500, 3000])
+@pytest.mark.parametrize("seed", range(4))
+def test_up_leaves_a_room_s_corner_hollow(count, seed):
+    room, outward = box(count, seed)
     is_seen = outward[:, :2].max(1) < 1
-    assert (cosines(room[is_seen] * [3, 3, 1], -outward[is_seen], up="z") > 0).mean() > 0.98
+    points = room[is_seen] * [3, 3, 1] + np.random.default_rng(seed).normal(0, 0.003, (is_seen.sum(), 3))
+    assert (cosines(points, -outward[is_seen], up="z") > 0).mean() > 0.98
+
+
+@pytest.mark.parametrize("options", [{"inside": True}, {"up": "z"}, {"inside": True, "up": "z"}])
+def test_a_furnished_room_faces_in_and_its_furniture_out(options):
+    (walls, outward), ball = box(7000), sphere(500)
+    points = np.concatenate([walls * [2, 2, 1.5], 0.5 * ball + [0.5, 0, -1]])
+    is_right = cosines(points, np.concatenate([-outward, ball]), **options) > 0
+    assert is_right[:7000].mean() > 0.99 and is_right[7000:].mean() > 0.95
+
+
+def test_inside_turns_separate_rooms_but_not_a_lamp_in_one():
+    (walls, outward), ball = box(2000), sphere(300)
+    points, truth = np.concatenate([walls, 0.8 * walls + 3, 0.3 * ball]), np.concatenate([-outward, -outward, ball])
+    assert (cosines(points, truth, inside=True) > 0).mean() > 0.99
 
 
 @pytest.mark.parametrize("side", [2, 5, 40])
 def test_a_flat_grid_of_integers(side):
     grid = [[x, y, 7] for x in range(side) for y in range(side)]
     assert estimate_normals(grid, up="z")[:, 2].min() > 0.999
+    assert abs(estimate_normals(grid, up="x")[:, 2].mean()) > 0.999  # a wall, with no ground at all
 
 
 def test_a_lidar_s_separate_rings_share_a_side():
@@ -161,6 +209,7 @@ def test_a_lidar_s_separate_rings_share_a_side():
         (np.outer(np.arange(99), [1, 2, 3]), {}, "straight line"),
         (np.array([["a"] * 3]), {}, "real numbers"),
         (np.eye(3), {"up": "z", "viewpoint": (0, 0, 0)}, "not both"),
+        (np.eye(3), {"inside": True, "viewpoint": (0, 0, 0)}, "viewpoint or inside"),
         (np.eye(3), {"up": "north"}, "up must"),
         (np.eye(3), {"up": (0, 0, 0)}, "not all 0"),
         (np.eye(3), {"viewpoint": (0, 0)}, "viewpoint must have shape"),

@@ -50,6 +50,14 @@ def test_separate_triangles_face_out_and_a_cavity_faces_in():
     assert np.vecdot(normals, np.concatenate([corners, -inward, inward]).reshape(-1, 3)).min() > 0.9
 
 
+def test_inside_turns_a_room_but_not_what_is_in_it():
+    ball = sphere(200)
+    faces = ConvexHull(ball).simplices
+    mesh = io.PointFile(np.concatenate([ball, ball / 4 + 0.3]), faces=np.concatenate([faces, faces + 200]))
+    normals, confidence = estimate_normals(mesh, inside=True, return_confidence=True)
+    assert np.vecdot(normals, np.concatenate([-ball, ball])).min() > 0.9 and confidence.min() == 1
+
+
 def test_an_open_mesh_keeps_its_winding_unless_asked():
     points = np.array([[x, y, 0] for x in range(4) for y in range(4)], float)
     mesh = io.PointFile(points, faces=grid_faces(4, 4)[:, ::-1])

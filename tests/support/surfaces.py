@@ -17,8 +17,8 @@ def sphere(count):
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
-def box(count):
-    random = np.random.default_rng(0)
+def box(count, seed=0):
+    random = np.random.default_rng(seed)
     normals = np.eye(3)[random.integers(3, size=count)] * random.choice([-1, 1], (count, 1))
     return np.where(normals, normals, random.uniform(-1, 1, (count, 3))), normals
 

@@ -202,7 +202,7 @@ def _without_loop_vectoriser() -> Iterator[None]:
 
 @functools.cache
 def _build_identity() -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     processor = numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
     return f"{hashlib.sha256(sources).hexdigest()}{processor}{FEATURES}{numba.__version__}"
 

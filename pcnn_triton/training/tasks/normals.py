@@ -15,11 +15,15 @@ from pcnn_triton.datasets import Shapes
 from pcnn_triton.datasets.preparing import Shape
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
+from pcnn_triton.normals.estimator import Side
+from pcnn_triton.normals.levels import CELL
+from pcnn_triton.normals.meshes import vertex_normals
 from pcnn_triton.normals.network import PyramidNetwork
-from pcnn_triton.normals.pyramid import CELL, build_pyramid
+from pcnn_triton.normals.pyramid import build_pyramid
 from pcnn_triton.training import pictures
 from pcnn_triton.training.augmentation import FEWEST_POINTS, Augmentation, random_maps, spoil
 from pcnn_triton.training.config import Schedule
+from pcnn_triton.training.file_normals import file_normals
 from pcnn_triton.training.normals_loss import point_losses
 from pcnn_triton.training.shapes import batches
 from pcnn_triton.training.shapes.batches import Batch, map_rows
@@ -70,8 +74,6 @@ class Normals(ShapeTask):
 
     def with_truth(self, shape: Shape) -> Shape:
         """A mesh is scored at its vertices, where `predict` answers, against the normals that its faces give them."""
-        from pcnn_triton.normals.meshes import vertex_normals  # scipy is slow to import
-
         if shape.file.faces is None:
             return shape
         return dataclasses.replace(shape, normals=np.nan_to_num(vertex_normals(shape.file.points, shape.file.faces)))
@@ -159,8 +161,6 @@ class PyramidNormals(Normals):
 
     def answer(self, model: nn.Module, question: Question, votes: int = 1) -> np.ndarray:
         """As `pcnn normals` does for a cloud, with the signs settled. A mesh's faces would leave the run no say."""
-        from pcnn_triton.training.file_normals import file_normals  # scipy is slow to import
-
         assert isinstance(model, PyramidNetwork)
         file, kept = question.shape.file, question.shape.kept
         points = np.full_like(file.points, np.nan)
@@ -169,7 +169,7 @@ class PyramidNormals(Normals):
             points = np.concatenate([points, file.cloud(max(_SURFACE_POINTS, len(kept)))])
             file = dataclasses.replace(file, points=points, columns={}, faces=None, viewpoints=None)
         cloud, up = dataclasses.replace(file, points=points), axis_vector(question.up) if question.up else None
-        return file_normals(cloud, model, up=up)[: len(question.shape.file.points)]
+        return file_normals(cloud, model, Side(up=up)).normals[: len(question.shape.file.points)]
 
     def vote(self, model: nn.Module, questions: list[Question], votes: int, seed: int) -> tuple[list, Tensor, Batch]:
         answers, outputs, batch = super().vote(model, questions, 1, seed)

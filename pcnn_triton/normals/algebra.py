@@ -1,9 +1,9 @@
-"""Plane fits without an eigensolver. Axes come first, as in `[3,N]` and `[3,3,N]`, so that loops run along N."""
+"""Vectors and matrices in torch. Axes come first, as in `[3,N]` and `[3,3,N]`, so that loops run along N."""
 
 import torch
 from torch import Tensor
 
-_ROUNDING = 1e-5  # of a covariance's trace
+from pcnn_triton.backends.normal_kernels import constants
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
@@ -30,28 +30,10 @@ def _sharpened(matrices: Tensor) -> Tensor:
 
 def main_axis(matrices: Tensor) -> Tensor:
     """The leading unit eigenvector of positive semi-definite matrices, with either sign."""
-    for _ in range(5):
+    for _ in range(constants.SQUARINGS):
         matrices = _sharpened(matrices)
     x, y, z = matrices[0, 0], matrices[1, 1], matrices[2, 2]
     return unit(matrices[0].where((x >= y) & (x >= z), matrices[1].where(y >= z, matrices[2])))
-
-
-def fit_plane(covariance: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The plane's normal; `n nᵀ`, spread over every direction that fits nearly as well; and `[4,N]` shape measures."""
-    identity = torch.eye(3, dtype=covariance.dtype, device=covariance.device)[:, :, None]
-    scaled = (covariance / trace(covariance).clamp_min(1e-20) + _ROUNDING * identity).float()
-    once, twice = scaled.roll(1, 0), scaled.roll(2, 0)
-    adjugate = once.roll(1, 1) * twice.roll(2, 1) - once.roll(2, 1) * twice.roll(1, 1)
-    breadth = trace(adjugate).clamp_min(_ROUNDING**2)
-    projector = _sharpened(adjugate / breadth)
-    normal = main_axis(projector)
-    thickness = dot(dot(scaled, normal[:, None]), normal).clamp(_ROUNDING, 1)
-    certainty = projector.square().sum((0, 1))
-    return (
-        normal,
-        projector,
-        torch.stack([3 * thickness.sqrt(), thickness.log() / 4 + 1, 2 * breadth.sqrt(), certainty]),
-    )
 
 
 def tangents(normals: Tensor) -> tuple[Tensor, Tensor]:
