@@ -15,6 +15,7 @@ from pcnn_triton.operators.grid import Grid
 from pcnn_triton.operators.pooling import farthest_points, pool, upsample
 from pcnn_triton.operators.restriction import restrict
 from pcnn_triton.operators.spacing import suggest_sigma
+from pcnn_triton.operators.voxels import voxel_pool
 
 if TYPE_CHECKING:
     from pcnn_triton.surfaces import curvatures, denoise
@@ -41,6 +42,7 @@ __all__ = [
     "restrict",
     "suggest_sigma",
     "upsample",
+    "voxel_pool",
 ]
 
 # Files, training and the estimator load on first use.

@@ -14,18 +14,21 @@ from pcnn_triton.operators.convolution import conv
 from pcnn_triton.operators.extension import EXTENSIONS
 from pcnn_triton.operators.field import check_offsets
 from pcnn_triton.operators.grid import Grid
+from pcnn_triton.operators.groups import check_groups
+from pcnn_triton.operators.voxels import voxel_pool
 
-__all__ = ["PCNNConv", "Upsample", "VoronoiPool"]
+__all__ = ["PCNNConv", "Upsample", "VoronoiPool", "VoxelPool"]
 
 
 class PCNNConv(nn.Module):
-    """`conv` with a learned `[L, in_channels, out_channels]` weight, and a bias.
+    """`conv` with a learned `[L, in_channels/groups, out_channels]` weight, and a bias.
 
     Args:
         in_channels, out_channels: features for each point.
         offsets: a `Grid` or an `[L,D]` tensor, in units of σ. The default is `Grid(3, 2.0)`.
         kernel_scale: the width of the filter's Gaussians in units of σ.
         dim: D, for a `Grid` with one size. The default is 3.
+        groups: see `conv`.
         bias: whether to add one.
         extension, ridge: see `extend`.
         learn_offsets, learn_kernel_scale: make these parameters. They stay in float32 under `.half()`.
@@ -47,6 +50,7 @@ class PCNNConv(nn.Module):
         *,
         kernel_scale: float = 1.0,
         dim: int | None = None,
+        groups: int = 1,
         bias: bool = True,
         extension: str = "density",
         ridge: float = 1e-3,
@@ -58,6 +62,7 @@ class PCNNConv(nn.Module):
         super().__init__()
         checks.whole_number("in_channels", in_channels)
         checks.whole_number("out_channels", out_channels)
+        check_groups(groups, in_channels=in_channels, out_channels=out_channels)
         checks.number("kernel_scale", kernel_scale, allow_zero=not learn_kernel_scale)
         checks.number("ridge", ridge)
         checks.choice("extension", extension, EXTENSIONS)
@@ -70,7 +75,8 @@ class PCNNConv(nn.Module):
         self._initial_offsets = check_offsets(start, self.dim).tolist()
         self._initial_kernel_scale = kernel_scale
 
-        self.weight = nn.Parameter(torch.empty(len(start), in_channels, out_channels, device=device, dtype=dtype))
+        shape = len(start), in_channels // groups, out_channels
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
         self.bias = nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
         blank = self.weight.new_empty(start.shape, dtype=torch.promote_types(self.weight.dtype, torch.float32))
         if learn_offsets:
@@ -80,10 +86,14 @@ class PCNNConv(nn.Module):
         self.kernel_scale = nn.Parameter(blank.new_empty(())) if learn_kernel_scale else kernel_scale
         self.reset_parameters()
 
+    @property
+    def groups(self) -> int:
+        return self.in_channels // self.weight.shape[1]
+
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """With the density extension each tap's sum is about the features' size, so the fan-in is L·C_in."""
-        bound = math.sqrt(3 / (self.weight.shape[0] * self.in_channels))
+        bound = math.sqrt(3 / (self.weight.shape[0] * self.weight.shape[1]))
         self.weight.uniform_(-bound, bound)
         if self.bias is not None:
             self.bias.zero_()
@@ -118,6 +128,7 @@ class PCNNConv(nn.Module):
             query_ptr=query_ptr,
             extension=self.extension if extension is None else extension,
             ridge=self.ridge,
+            groups=self.groups,
         )
         return out if self.bias is None else out + self.bias.to(out.dtype)
 
@@ -136,7 +147,8 @@ class PCNNConv(nn.Module):
 
     def extra_repr(self) -> str:
         offsets = self.offsets if isinstance(self.offsets, Grid) else f"offsets={len(self.offsets)}"
-        return f"{self.in_channels}, {self.out_channels}, {offsets}, dim={self.dim}, extension={self.extension!r}"
+        sizes = f"{self.in_channels}, {self.out_channels}, {offsets}, dim={self.dim}"
+        return f"{sizes}, extension={self.extension!r}" + (f", groups={self.groups}" if self.groups > 1 else "")
 
 
 def _dimensions(offsets: object) -> int:
@@ -172,6 +184,28 @@ class VoronoiPool(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{f'ratio={self.ratio}' if self.count is None else self.count}, reduce={self.reduce!r}"
+
+
+class VoxelPool(nn.Module):
+    """`voxel_pool` with cells of this `size`.
+
+    Example:
+        >>> pooled, coarse, cells = VoxelPool(0.5)(torch.randn(100, 8), Cloud(torch.rand(100, 3), 0.1))
+        >>> pooled[cells].shape
+        torch.Size([100, 8])
+    """
+
+    def __init__(self, size: float, reduce: str = "mean") -> None:
+        super().__init__()
+        checks.number("size", size)
+        checks.choice("reduce", reduce, pooling.REDUCTIONS)
+        self.size, self.reduce = size, reduce
+
+    def forward(self, features: Tensor | None, cloud: Cloud) -> tuple[Tensor | None, Cloud, Tensor]:
+        return voxel_pool(features, cloud, self.size, self.reduce)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, reduce={self.reduce!r}"
 
 
 class Upsample(nn.Module):

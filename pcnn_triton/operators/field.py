@@ -8,16 +8,18 @@ from torch import Tensor
 from pcnn_triton._common import checks
 from pcnn_triton.operators.cloud import Cloud
 from pcnn_triton.operators.grid import Grid
-from pcnn_triton.ops.geometry import Order
+from pcnn_triton.operators.groups import block_diagonal, check_groups
+from pcnn_triton.ops.geometry import Order, raised
 
 
 class Filter(NamedTuple):
     """Every convolution applied so far, as one."""
 
-    weight: Tensor  # [L,C_in,C_out]
+    weight: Tensor  # [L,C_in/groups,C_out]
     offsets: Tensor  # [L,D]
     width: Tensor  # of the Gaussians after convolving, in units of σ
     grid: tuple[int, ...]
+    groups: int
 
 
 class Field:
@@ -54,17 +56,23 @@ class Field:
         return self.coefficients.shape[1] if self.filter is None else self.filter.weight.shape[2]
 
     def convolve(
-        self, weight: Tensor, offsets: Grid | Tensor | None = None, kernel_scale: float | Tensor = 1.0
+        self,
+        weight: Tensor,
+        offsets: Grid | Tensor | None = None,
+        kernel_scale: float | Tensor = 1.0,
+        *,
+        groups: int = 1,
     ) -> "Field":
         """Convolve with the filter `Σ_l weight[l] G_w(v - σ t_l)`, where `w = kernel_scale·σ`.
 
         Two Gaussians convolve to a wider one. The integral's constant factor is left to the weights.
 
         Args:
-            weight: `[L,C_in,C_out]`. Gets gradients.
+            weight: `[L,C_in/groups,C_out]`. Gets gradients.
             offsets: the t_l in units of σ, as a `Grid` or an `[L,D]` tensor, which gets gradients.
                 The default is `Grid(3, 2.0)`.
             kernel_scale: a number, or a scalar tensor, which gets gradients.
+            groups: see `conv`.
 
         Example:
             >>> field = extend(torch.randn(100, 4), Cloud(torch.rand(100, 3), 0.1))
@@ -79,11 +87,15 @@ class Field:
         else:
             offsets = check_offsets(offsets, dims, like.device).to(like.dtype)
         checks.float_tensor("weight", weight, like.device)
-        if weight.ndim != 3 or weight.shape[:2] != (offsets.shape[0], self.channels) or not weight.shape[2]:
+        check_groups(groups, C_in=self.channels)
+        c_in = self.channels // groups
+        if weight.ndim != 3 or weight.shape[:2] != (offsets.shape[0], c_in) or not weight.shape[2]:
+            name = "C_in" if groups == 1 else "C_in/groups"
             raise ValueError(
-                f"weight must have shape [L, C_in, C_out] = [{offsets.shape[0]}, {self.channels}, C_out] to match "
+                f"weight must have shape [L, {name}, C_out] = [{offsets.shape[0]}, {c_in}, C_out] to match "
                 f"the offsets and features, but got {list(weight.shape)}"
             )
+        check_groups(groups, C_out=weight.shape[2])
         if weight.dtype != self.dtype and (
             like.dtype == torch.float64 or weight.dtype == torch.float64 or not checks.is_autocast(like)
         ):
@@ -100,9 +112,10 @@ class Field:
         root = (variance + kernel_scale**2) ** 0.5
         width = root if isinstance(root, Tensor) else self.cloud.scalar(root, like.dtype)
         if first is not None:
-            weight = (first.weight[:, None].to(weight.dtype) @ weight).flatten(0, 1)
+            earlier = block_diagonal(first.weight, first.groups).to(weight.dtype)
+            weight, groups = (earlier[:, None] @ block_diagonal(weight, groups)).flatten(0, 1), 1
             offsets, grid = (first.offsets[:, None] + offsets).flatten(0, 1), ()
-        combined = Filter(weight, offsets, width, grid)
+        combined = Filter(weight, offsets, width, grid, groups)
         return Field(self.coefficients, self.cloud, self.dtype, self.cancels, combined, self.components, self.axes)
 
     def gradient(self) -> "Field":
@@ -113,7 +126,7 @@ class Field:
             torch.Size([100, 4, 3])
         """
         axes = range(self.cloud.dims)
-        components = tuple(_raised(terms, axis, 1) for terms in self.components for axis in axes)
+        components = tuple(raised(terms, axis, 1) for terms in self.components for axis in axes)
         return Field(self.coefficients, self.cloud, self.dtype, self.cancels, self.filter, components, self.axes + 1)
 
     def laplacian(self) -> "Field":
@@ -125,7 +138,7 @@ class Field:
         """
         axes = range(self.cloud.dims)
         components = tuple(
-            tuple(order for axis in axes for order in _raised(terms, axis, 2)) for terms in self.components
+            tuple(order for axis in axes for order in raised(terms, axis, 2)) for terms in self.components
         )
         return Field(self.coefficients, self.cloud, self.dtype, self.cancels, self.filter, components, self.axes)
 
@@ -139,7 +152,3 @@ def check_offsets(offsets: object, dims: int, device: torch.device | None = None
     if offsets.ndim != 2 or offsets.shape[1] != dims or not offsets.shape[0]:
         raise ValueError(f"offsets must have shape [L, {dims}] with L above 0, but got {list(offsets.shape)}")
     return checks.float_tensor("offsets", offsets, device)
-
-
-def _raised(terms: tuple[Order, ...], axis: int, by: int) -> tuple[Order, ...]:
-    return tuple((*order[:axis], order[axis] + by, *order[axis + 1 :]) for order in terms)

@@ -8,6 +8,7 @@ from pcnn_triton._common import checks
 from pcnn_triton._common.dtypes import as_dtype
 from pcnn_triton.operators.cloud import Cloud
 from pcnn_triton.operators.field import Field, Filter
+from pcnn_triton.operators.groups import bundles
 from pcnn_triton.operators.layout import read_layout
 from pcnn_triton.ops import convolve, gaussian_sum
 from pcnn_triton.ops.segments import select_rows
@@ -68,11 +69,12 @@ def _read(field: Field, values: Tensor, cloud: Cloud, query: Cloud) -> Tensor:
         sums = (reference if is_dense else gaussian_sum).gather(values, geometry)
         derivatives = list(sums.unbind(1)) if degree else [sums.flatten(1)]
     else:
-        weight = as_dtype(filter.weight, values.dtype)
+        parts = bundles(values, as_dtype(filter.weight, values.dtype), filter.groups)
         derivatives = []
         for order in orders:
             geometry = cloud.geometry(values.dtype, query, filter.offsets, filter.width, filter.grid, (order,))
-            derivatives.append((reference if is_dense else convolve).convolve(values, weight, geometry))
+            outs = [(reference if is_dense else convolve).convolve(part, weight, geometry) for part, weight in parts]
+            derivatives.append(outs[0] if len(outs) == 1 else torch.cat(outs, 1))
     if not degree:
         return as_dtype(derivatives[0], dtype)
 
