@@ -56,6 +56,10 @@ def test_digits_example(tmp_path):
     assert numbers(r"test accuracy (\S+)%", picture_example("digits", tmp_path, "--epochs", 3))[0] > 70
 
 
+def test_scene_example():
+    assert min(numbers(r"IoU (\S+)", run_python("examples/scene_unet.py", "--steps", 60).stdout)) > 0.6
+
+
 def test_pytorch_geometric_example():
     pytest.importorskip("torch_geometric")
     first, *_, last = numbers(r"loss (\S+)", run_python("examples/pytorch_geometric.py").stdout)

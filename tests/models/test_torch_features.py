@@ -136,7 +136,7 @@ def test_a_state_dict_whose_axes_are_all_27(any_backend):
     assert error(loaded(features, pcnn.Cloud(points, 0.2, backend=any_backend)), expected) < 1e-5
 
 
-@each_network
+@pytest.mark.parametrize("name", [name for name in EVERY_NETWORK if name != "scene"])  # voxels need values
 def test_the_meta_device(name):
     points, real = shapes(2, 40), network(name).eval()
     with torch.device("meta"):

@@ -168,6 +168,8 @@ def test_opcheck_on_every_op(backend):
     with FirstCalls() as recorder:
         pcnn.suggest_sigma(points)
         Layers(backend)(points, ptr=ptr).sum().backward()
+        pcnn.voxel_pool(None, pcnn.Cloud(points.detach(), 0.1, ptr=ptr, backend=backend), 0.5)
+        pcnn.resample(points.detach(), pcnn.Cloud(points.detach(), 0.1, backend=backend), points.detach() + 9)
     registered = {name for name in torch._C._dispatch_get_all_op_names() if name.startswith("pcnn_triton::")}
     assert {op.name() for op in recorder.calls} == registered
 
@@ -182,7 +184,9 @@ def test_opcheck_on_every_op(backend):
             else ()
         )
         args = [
-            value.detach().clone().requires_grad_(key in leaves) if isinstance(value, torch.Tensor) else value
+            value.detach().clone().requires_grad_(key in leaves and value.is_floating_point())
+            if isinstance(value, torch.Tensor)
+            else value
             for key, value in zip(names, args, strict=True)
         ]
         checks = ["test_schema", "test_autograd_registration", "test_faketensor"]

@@ -7,7 +7,7 @@ from pcnn_triton.models import Classifier, NormalEstimator, PointNet, ResidualCl
 
 MODELS = ("classifier", "segmenter", "normals")
 RESIDUAL_MODELS = ("residual classifier", "residual segmenter")
-EVERY_NETWORK = ("layers", *MODELS, *RESIDUAL_MODELS)
+EVERY_NETWORK = ("layers", *MODELS, *RESIDUAL_MODELS, "scene")
 
 
 def small_model(name, **options):
@@ -42,5 +42,22 @@ class Layers(torch.nn.Module):
         return pcnn.restrict(field.gradient()).sum(-1) + pcnn.restrict(field.laplacian()) * sigma
 
 
+class Scene(pcnn.models.SceneSegmenter):
+    """With the other networks' arguments, and after it `VoxelPool` and a grouped, transposed convolution."""
+
+    def __init__(self, **options):
+        super().__init__(4, 0.3, widths=(6, 8), depths=(0, 1), up_depths=(0,), **{"tolerance": 1e-6} | options)
+        self.pool, self.spread = pcnn.nn.VoxelPool(0.5, "max"), pcnn.nn.PCNNConv(4, 4, groups=2)
+
+    def forward(self, points, batch=None, *, ptr=None, batch_size=None, features=None, start=None):
+        out = super().forward(points, batch, ptr=ptr, batch_size=batch_size, features=features)
+        settings = {"backend": self.backend, "tolerance": self.tolerance}
+        fine = pcnn.Cloud(points, 0.1, batch=batch, ptr=ptr, batch_size=batch_size, **settings)
+        pooled, coarse, cells = self.pool(out, fine)
+        return out + pooled[cells] + self.spread(pooled, coarse, fine)
+
+
 def network(name, **options):
+    if name == "scene":
+        return Scene(**options)
     return Layers(**options) if name == "layers" else small_model(name, **options)
