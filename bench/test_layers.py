@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from bench import inputs, peers, scene
+from bench import inputs, peers
 
 PAPER = inputs.PAPER_LAYERS
 NARROW = [(10_000, 8), (10_000, 32), (60_000, 24), (200_000, 16), (1_000_000, 8)]
@@ -105,7 +105,7 @@ def test_narrow_layers_on_shapes(measure, size, channels, method):
 def test_narrow_layers_on_thinned_scans(measure, name, cell, channels, method):
     points = inputs.scan(name).cpu()
     points = (points - points.mean(0)).float()
-    points = scene.voxel_level(points, torch.zeros(len(points), dtype=torch.int64), cell).points.to(inputs.DEVICE)
+    points = pcnn.voxel_pool(None, pcnn.Cloud(points, cell), cell)[1].points.to(inputs.DEVICE)
     row = f"{name} in {len(points):,} cells, {channels}→{channels}"
     _time_on(measure, "narrow", row, [points[None]], cell / 2, [channels] * 2, method)
 

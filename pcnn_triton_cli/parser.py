@@ -48,16 +48,21 @@ class _Version(argparse.Action):
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
-    """Train a network on a folder of shapes."""
+    """Train a network on a folder of shapes, or of labelled survey tiles."""
     add = parser.add_argument
-    add("task", choices=("classify", "segment", "normals"))
-    add("data", type=Path, metavar="DATA", help="class folders of point or mesh files, ModelNet or ShapeNetPart")
+    add("task", choices=("classify", "segment", "normals", "scene"))
+    add("data", type=Path, metavar="DATA", help="class folders of point or mesh files, ModelNet, ShapeNetPart or tiles")
     add("--out", type=Path, required=True, metavar="RUN", help="the folder for the weights, config and metrics")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="continue the run in RUN, if there is one")
     existing.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
     add("--start-from", type=Path, metavar="RUN", help="begin with another run's weights, to fine-tune them")
-    add("--validation", type=number(float, 0, 0.9), metavar="SHARE", help="of each class, held out (default: 0.1)")
+    add(
+        "--validation",
+        type=number(float, 0, 0.9),
+        metavar="SHARE",
+        help="of each class or area, held out (default: 0.1)",
+    )
     add("--up", type=str.lower, choices=AXES[:3], help="the shapes' vertical axis")
     _add_label(parser)
     add_columns(parser)
@@ -71,11 +76,16 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add_length("--minutes", type=number(float, 0.01), metavar="M", help="fit the training to this much wall time")
     add_length("--epochs", type=number(int, 1), metavar="N")
     add_length("--steps", type=number(int, 1), metavar="N")
-    add("--batch-size", type=number(int, 2), metavar="N", help="shapes in a step, over all processes")
+    add("--batch-size", type=number(int, 2), metavar="N", help="shapes or crops in a step, over all processes")
     add("--learning-rate", type=number(float, 1e-9, 10), metavar="RATE", help="at its peak")
     add("--points", type=number(int, 16, _MAX_POINTS), metavar="N", help="drawn from each shape")
     add("--turn", choices=TURNS, help="augment with upright mirrors, quarter turns too, any turn about up, or any")
     add("--stretch", type=number(float, 1, 4), metavar="FACTOR", help="augment by scaling each axis up to this")
+    add = parser.add_argument_group("for scene").add_argument
+    add("--classes", nargs="+", metavar="NAME=CODES", help="such as ground=2 vegetation=3,4,5 (default: every code)")
+    about = "returns, intensity, colour, other columns, or none (default: those of the first three that every file has)"
+    add("--features", nargs="+", metavar="NAME", help=about)
+    add("--voxel-size", type=number(float, 1e-6), metavar="METRES", help="the finest cells (default: from the data)")
     add = parser.add_argument_group(
         "for the pyramid preset of normals", "Each takes names between commas."
     ).add_argument
@@ -97,14 +107,14 @@ def _eval(parser: argparse.ArgumentParser) -> None:
     add("--noise", type=number(float, 0, 1), metavar="SD", help="add Gaussian noise, in radii")
     add("--uneven", type=number(float, 1, 1e6), metavar="RATIO", help="favour one end of each shape")
     add("--seed", type=number(int, 0, 2**32), help="of the samples, noise and votes")
-    add_picture(parser, "draw the confusion matrix (default: in RUN), or examples beside their ground truth")
+    add_picture(parser, "draw the confusion matrix or a scene (default: in RUN), or examples beside the truth")
     add("--overwrite", action="store_true", help="replace an existing picture")
     add_json(parser)
     add_device(parser)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
-    """Apply a run to files: print their classes, or write their parts or normals."""
+    """Apply a run to files: print their classes, or write their parts, normals or classified points."""
     add = parser.add_argument
     add("run", type=Path, metavar="RUN")
     add("files", type=Path, nargs="+", metavar="FILE")
@@ -137,7 +147,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_label(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--label", metavar="COLUMN", help="the column of the parts (default: the only plausible one)")
+    parser.add_argument("--label", metavar="COLUMN", help="the column of the labels (default: the only plausible one)")
 
 
 def _add_sampling(parser: argparse.ArgumentParser, about: str) -> None:

@@ -19,7 +19,7 @@ TORCH_METHODS = {"forward", "extra_repr", "reset_parameters"}
 # These have no underscore because other files of the package call them. They are not for users.
 INTERNAL_METHODS = {
     "Cloud": {"density", "derive", "distinct", "geometry", "grid_offsets", "rows", "scalar", "unchecked"},
-    "Predictor": {"check", "check_up"},
+    "SceneSegmenter": {"neighbourhoods"},
     "Shapes": {"arrays"},
 }
 
@@ -69,7 +69,10 @@ def test_the_reference_names_everything_public():
     assert [name for name in public if not re.search(rf"`{re.escape(name)}[`(]", text)] == []
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/method.md", "docs/api.md", "docs/pytorch.md", "docs/normals.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/method.md", "docs/api.md", "docs/scene-networks.md", "docs/pytorch.md", "docs/normals.md"],
+)
 def test_code_in_the_docs_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
     assert blocks

@@ -19,6 +19,7 @@ class Frame:
 
     scales: tuple[float, float, float] = (1.0, 1.0, 1.0)
     description: str = ""  # of what was chosen, if anything was
+    metres: float = 1.0  # in the frame's unit, if that is known
 
     def place(self, points: np.ndarray) -> np.ndarray:
         """The points in this frame."""
@@ -147,7 +148,7 @@ def _scaled_frame(sample: np.ndarray, system: Any, across: float | None, upward:
     description = ("x, y" if across == upward else f"x and y in {_name(across)},") + f" and z in {_name(upward)}"
     if (x, y) != (1, 1):
         description += f"; the projection's lengths are multiplied by {x:.3f} and {y:.3f}"
-    return Frame((x * across / upward, y * across / upward, 1.0), description)
+    return Frame((x * across / upward, y * across / upward, 1.0), description, upward)
 
 
 def _true_scales(system: Any, centre: np.ndarray) -> tuple[float, float]:

@@ -43,7 +43,7 @@ def run(
                 path, target, report = files[index], targets[index], Report(console.note, update).part(done, len(mine))
                 report.progress(0, 1)
                 try:
-                    file = io.read(path, columns=options.get("columns"))
+                    file = task.read(path, options, target)
                     prediction = task.predict(predictor.model, file, options, report)
                     if target:
                         io.write(target, task.with_answers(file, prediction, target), overwrite=overwrite)

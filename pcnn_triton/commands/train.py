@@ -36,12 +36,13 @@ def run(
     if out.resolve() == data.resolve():
         raise InputError("--out must not be the data's own folder, where a run's files would be taken for shapes")
     stored = _stored_task(folder, task, resume, overwrite)
-    bfloat16 = is_bfloat16_faster(device) if precision == "auto" else precision == "bfloat16"
     # One process reads first, and the others then find the cache.
     with accelerator.local_main_process_first(), console.progress("Reading", is_main) as update:
         report = Report(note, update)
         training = stored.resume(data, options, report) if stored else _begin(task, data, folder, options, report)
     config = training.task.config
+    is_faster = is_bfloat16_faster(device) and (device.type != "cpu" or training.task.gains_from_cpu_bfloat16)
+    bfloat16 = is_faster if precision == "auto" else precision == "bfloat16"
     training.check_step(processes, device, bfloat16)
 
     accelerator.wait_for_everyone()

@@ -41,7 +41,7 @@ class _Column:
         return bool(_LABEL_NAME.fullmatch(key(self.name)))
 
 
-def choose_column(files: Iterable[PointFile], preferred: str | None = None) -> str:
+def choose_column(files: Iterable[PointFile], preferred: str | None = None, what: str = "parts") -> str:
     """The one column that may hold labels in these files. `preferred` settles a doubt, if it is among the choices."""
     names: dict[str, None] = {}
     columns: dict[str, _Column] = {}
@@ -58,23 +58,23 @@ def choose_column(files: Iterable[PointFile], preferred: str | None = None) -> s
     if preferred and key(preferred) in map(key, choices):
         return preferred
     if len(choices) > 1:
-        raise FormatError(f"the parts may be in any of the columns {', '.join(choices)}: name one with --label")
+        raise FormatError(f"the {what} may be in any of the columns {', '.join(choices)}: name one with --label")
     if not choices:
         listed = ", ".join(["x", "y", "z", *names])
-        raise FormatError(f"has no parts: none of the columns {listed} looks like labels; --label names one")
+        raise FormatError(f"has no {what}: none of the columns {listed} looks like labels; --label names one")
     return choices[0]
 
 
-def part_ids(file: PointFile, label: str) -> np.ndarray:
+def part_ids(file: PointFile, label: str, what: str = "parts") -> np.ndarray:
     """`[N]` int64, from the column of this name in any spelling, or of this number in a table without a header."""
     name = find_column(file.columns, label) or find_column(file.columns, f"column{label}")
     if name is None:
         listed = ", ".join(["x", "y", "z", *file.columns])
-        raise FormatError(f"has no column {label} for the parts (--label), only {listed}")
+        raise FormatError(f"has no column {label} for the {what} (--label), only {listed}")
     values = file.columns[name]
     if values.dtype.kind == "f":
         values = np.where(np.isnan(values), UNLABELLED, values)
-    return whole_numbers(values, f"parts (column {name})").clip(UNLABELLED)
+    return whole_numbers(values, f"{what} (column {name})").clip(UNLABELLED)
 
 
 def whole_numbers(values: np.ndarray, what: str) -> np.ndarray:

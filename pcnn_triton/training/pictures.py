@@ -54,7 +54,7 @@ def draw_clouds(
     """A grid of clouds, seen from a little above. `up` is x, y or z, with or without a minus."""
     columns = min(columns, len(panels))
     rows = math.ceil(len(panels) / columns)
-    with _figure(path, inches * columns, inches * rows) as figure:
+    with drawing(path, inches * columns, inches * rows) as figure:
         for index, panel in enumerate(panels):
             shown = np.random.default_rng(0).permutation(len(panel.points))[:_DRAWN_POINTS]
             across, height, nearness = _view(panel.points[shown], up or "z").T
@@ -71,7 +71,7 @@ def draw_curves(path: Path, rows: Sequence[dict[str, float]]) -> None:
     losses = [name for name in rows[0] if name.endswith("_loss")]
     charts = [losses] + [[name] for name in rows[0] if name.startswith("validation_") and name not in losses]
     unit = "step" if "step" in rows[0] else "epoch"
-    with _figure(path, 4 * len(charts), 3.2, layout=None) as figure:  # a fitted layout would double the time
+    with drawing(path, 4 * len(charts), 3.2, layout=None) as figure:  # a fitted layout would double the time
         figure.subplots_adjust(0.16 / len(charts), 0.15, 0.98, 0.95, wspace=0.25)
         for index, names in enumerate(charts):
             axes = figure.add_subplot(1, len(charts), index + 1, xlabel=unit)
@@ -83,21 +83,32 @@ def draw_curves(path: Path, rows: Sequence[dict[str, float]]) -> None:
 
 
 def draw_confusion(path: Path, confusion: np.ndarray, classes: Sequence[str]) -> None:
-    side = 3.5 + 0.14 * min(len(classes), _NAMED_CLASSES)
-    with _figure(path, side + 1, side) as figure:
-        axes = figure.add_subplot(xlabel="predicted", ylabel="true")
-        shares = confusion / confusion.sum(1, keepdims=True).clip(1)
-        figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7)
-        if len(classes) <= _NAMED_CLASSES:
-            axes.set_xticks(range(len(classes)), classes, rotation=90, fontsize=8)
-            axes.set_yticks(range(len(classes)), classes, fontsize=8)
-            for row, column in np.argwhere(confusion):
-                colour = "white" if shares[row, column] > 0.5 else "black"
-                axes.text(column, row, confusion[row, column], ha="center", va="center", fontsize=6, color=colour)
+    side = confusion_side(len(classes))
+    with drawing(path, side + 1, side) as figure:
+        plot_confusion(figure.add_subplot(), confusion, classes)
+
+
+def confusion_side(classes: int) -> float:
+    """In inches."""
+    return 3.5 + 0.14 * min(classes, _NAMED_CLASSES)
+
+
+def plot_confusion(axes: Any, confusion: np.ndarray, classes: Sequence[str], as_shares: bool = False) -> None:
+    """Each cell shows its count, or else its percentage of the true class."""
+    shares, size = confusion / confusion.sum(1, keepdims=True).clip(1), 10 if len(classes) <= 6 else 6
+    axes.set(xlabel="predicted", ylabel="true")
+    axes.figure.colorbar(axes.imshow(shares, "Blues", vmin=0, vmax=1), label="share of the true class", shrink=0.7)
+    if len(classes) <= _NAMED_CLASSES:
+        axes.set_xticks(range(len(classes)), classes, rotation=90, fontsize=size + 2)
+        axes.set_yticks(range(len(classes)), classes, fontsize=size + 2)
+        for row, column in np.argwhere(confusion):
+            text = f"{100 * shares[row, column]:.1f}" if as_shares else confusion[row, column]
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, text, ha="center", va="center", fontsize=size, color=colour)
 
 
 @contextlib.contextmanager
-def _figure(path: Path, width: float, height: float, layout: Any = "constrained") -> Iterator[Any]:
+def drawing(path: Path, width: float, height: float, layout: Any = "constrained") -> Iterator[Any]:
     import matplotlib.figure
 
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):

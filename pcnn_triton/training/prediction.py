@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,8 @@ class Predictor:
 
     def __call__(self, source: PointsOrFile, **options: Any) -> Prediction:
         """The options are those of `predict`."""
-        return self.task.predict(self.model, _read(source), options, Report())
+        file = self.task.read(Path(source), options, None) if isinstance(source, str | os.PathLike) else _file(source)
+        return self.task.predict(self.model, file, options, Report())
 
 
 def predict(
@@ -53,7 +55,7 @@ def predict(
     votes: int | None = None,
     units: str | None = None,
 ) -> Prediction:
-    """A run's answer for one shape, in any units and position. For many shapes, keep a `Predictor`.
+    """A run's answer for one shape or scene, in any units and position. For many, keep a `Predictor`.
 
     Args:
         run: a folder that `pcnn train` wrote.
@@ -61,7 +63,7 @@ def predict(
         up: the shape's vertical axis, such as `"z"` or `"-y"`, if it is not the training data's.
         category: the shape's class, for a segmenter that was trained on several.
         points: how many the network takes at a time; by default, as many as in training.
-        votes: averages over this many slightly stretched copies.
+        votes: averages over this many slightly stretched copies, or turned ones of a scene.
         units: of x and y and then of z, such as `"degree,m"`, where they differ and the file does not say so.
 
     Example:
@@ -71,11 +73,9 @@ def predict(
     return Predictor(run)(source, up=up, category=category, points=points, votes=votes, units=units)
 
 
-def _read(source: PointsOrFile) -> io.PointFile:
+def _file(source: io.PointFile | np.ndarray | Tensor) -> io.PointFile:
     if isinstance(source, io.PointFile):
         return source
-    if isinstance(source, str | os.PathLike):
-        return io.read(source)
     points = source.detach().cpu().double().numpy() if isinstance(source, Tensor) else np.asarray(source, np.float64)
     if points.ndim != 2 or points.shape[1] != 3:
         raise InputError(f"points must have shape [N,3], but got {list(points.shape)}")

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pcnn_triton import io
 from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
 from pcnn_triton.training import pictures
@@ -45,6 +46,8 @@ class Prediction:
     probabilities: dict[str, float] | None = None  # from the likeliest class down
     parts: np.ndarray | None = None  # int64 part ids; -1 for a row that is left out
     normals: np.ndarray | None = None  # float32 unit vectors; NaN for a row that is left out
+    codes: np.ndarray | None = None  # int32: each scene point's class, as its first code; -1 for a row that is left out
+    confidence: np.ndarray | None = None  # float32: that class's probability
 
     def likeliest(self, count: int) -> str:
         return ", ".join(f"{name} {share:.1%}" for name, share in list((self.probabilities or {}).items())[:count])
@@ -83,6 +86,7 @@ class Task(ABC):
     inherited: ClassVar[tuple[str, ...]] = ("network", "options")  # what a run shares with the one it starts from
     result_name: ClassVar[str | None] = None  # `predict` writes FILE_<this>, or else prints a class
     usual_picture: ClassVar[str | None] = None  # what `eval` draws in the run folder, without --picture
+    gains_from_cpu_bfloat16: ClassVar[bool] = True
 
     def __init__(self, config: Any, folder: RunFolder) -> None:
         self.config: Config = config
@@ -116,6 +120,10 @@ class Task(ABC):
     @abstractmethod
     def check_prediction(self, options: Options, report: Report) -> None:
         """Raises and notes once what `predict` would for every file."""
+
+    def read(self, path: Path, options: Options, target: Path | None) -> PointFile:
+        """A file to predict, which is refused now if its answers could not go to `target` later."""
+        return io.read(path, columns=options.get("columns"))
 
     @abstractmethod
     def predict(self, model: nn.Module, file: PointFile, options: Options, report: Report) -> Prediction: ...

@@ -8,9 +8,10 @@ from pcnn_triton.training.run_folder import RunFolder
 from pcnn_triton.training.task import Task
 from pcnn_triton.training.tasks.classify import Classify
 from pcnn_triton.training.tasks.normals import PaperNormals, PyramidNormals
+from pcnn_triton.training.tasks.scene import Scene
 from pcnn_triton.training.tasks.segment import Segment
 
-TASKS: tuple[type[Task], ...] = (Classify, Segment, PyramidNormals, PaperNormals)
+TASKS: tuple[type[Task], ...] = (Classify, Segment, PyramidNormals, PaperNormals, Scene)
 
 
 def find_task(name: str, preset: str | None) -> tuple[type[Task], str]:
