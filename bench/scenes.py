@@ -6,6 +6,7 @@ results/scenes.json.
 
 import argparse
 import contextlib
+import csv
 import dataclasses
 import io as text
 import json
@@ -63,7 +64,7 @@ def network(data, run, preset, minutes):
     recipe = "--classes", *CLASSES[data.name], "--preset", preset, "--minutes", minutes
     command("train", "scene", data, "--out", run, "--resume", *recipe)
     scores, predictor = json.loads(command("eval", run, data, "--json", "--overwrite")), pcnn.Predictor(run)
-    steps = int((run / "metrics.csv").read_text().split()[-1].split(",")[0])
+    steps = int(list(csv.DictReader((run / "metrics.csv").read_text().splitlines()))[-1]["step"])
     speed = points_a_second(predictor, [io.read(path) for path in list_tiles(data)["test"]])
     return scores, {"minutes": minutes, "steps": steps, "points_a_second": speed}
 

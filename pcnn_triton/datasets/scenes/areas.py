@@ -10,7 +10,8 @@ from pcnn_triton.datasets.scenes.scene import Scene, place_keys
 from pcnn_triton.datasets.scenes.tiles import Tile
 
 _USUAL_SIDE = 4  # columns
-_FEWEST_SQUARES, _MOST_SQUARES = 100, 2000
+_FEWEST_SQUARES = {4: 100, 2: 30}  # below which that side is halved
+_MOST_SQUARES = 2000
 _MOST_OF_A_CLASS = 2.5  # times the share
 
 
@@ -31,7 +32,7 @@ def hold_out(tiles: Sequence[Tile], classes: Classes, share: float, seed: int) -
         return Areas()
     places, counts = (np.concatenate(parts) for parts in zip(*(_census(tile, classes) for tile in tiles), strict=True))
     side = _USUAL_SIDE
-    while side > 1 and _square_count(places, side) < _FEWEST_SQUARES:
+    while side > 1 and _square_count(places, side) < _FEWEST_SQUARES[side]:
         side //= 2
     while _square_count(places, side) > _MOST_SQUARES:
         side *= 2
