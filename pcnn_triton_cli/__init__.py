@@ -1,11 +1,14 @@
 """The `pcnn` command. It is apart from `pcnn_triton` so that help and usage errors do not wait for torch to load."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Sequence
+from types import ModuleType
 
 from pcnn_triton_cli.parser import build_parser
 
@@ -42,7 +45,7 @@ def _run(command: str, options: dict[str, object]) -> int:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:
-            return importlib.import_module(f"pcnn_triton.commands.{command}").run(**options) or 0
+            return _load(command).run(**options) or 0
         except BrokenPipeError:  # the reader, such as head, has had enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return _PIPE_CLOSED
@@ -55,6 +58,26 @@ def _run(command: str, options: dict[str, object]) -> int:
                 raise
             _say(f"{command} ran out of memory: {_first_line(error) or 'the input is too large'}")
             return _USER_ERROR
+
+
+def _load(command: str) -> ModuleType:
+    """The collector would walk the objects that torch and Numba import many times over, and again at exit."""
+    name = f"pcnn_triton.commands.{command}"
+    if name in sys.modules or not gc.isenabled():
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(_spare_triton)
+
+
+def _spare_triton() -> None:
+    """Its bindings print a long report of leaks unless they are collected at exit."""
+    if "triton" in sys.modules:
+        gc.unfreeze()
 
 
 def _is_out_of_memory(error: Exception) -> bool:

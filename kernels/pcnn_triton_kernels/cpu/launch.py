@@ -25,6 +25,7 @@ import numpy as np
 import torch
 from numba import types
 from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from torch import Tensor
@@ -179,10 +180,19 @@ def _compile(kernel: Any, kinds: tuple[Any, ...]) -> tuple[Any, struct.Struct]:
     return callable_entry, struct.Struct("=" + formats)
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Without first loading all that Numba can compile, which takes longer than a small job does."""
+        return self._load_overload(sig, target_context)
+
+
 def _cached_if_possible(entry: Any) -> Any:
     signature, options = types.void(types.CPointer(types.int64)), {"error_model": "numpy", "_nrt": False}
     try:
-        return numba.cfunc(signature, cache=True, **options)(entry)
+        function: Any = CFunc(entry, (signature.args, signature.return_type), {}, options)
+        function._cache = _Cache(entry)
+        function.compile()
+        return function
     except Exception:  # a damaged or unwritable cache raises many kinds; a real fault raises again below
         with contextlib.suppress(OSError, RuntimeError):
             FunctionCache(entry).flush()
