@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-PIECE = 1 << 18
+PIECE = 1 << 17
 _CONTEXT = 0.07  # points from outside a piece, for each inside
 _RUN = 16  # points in spatial order, which count as equally far from a piece
 

@@ -20,7 +20,9 @@ def predict(network: PyramidNetwork, points: np.ndarray, report: Callable[[float
     verdicts, facets = kernels.verdicts.empty_verdicts(len(points)), kernels.facets.empty_facets(len(points))
     weight = network.own_plane.weight
     forward = fused.forward if weight.is_cpu and weight.dtype == torch.float32 else forward_in_torch
+    runs = []
     for own, around in pieces(points):
+        runs.append(own)
         seen = np.concatenate([np.arange(own.start, own.stop), around])
         view = build_view(points.take(seen, 0))
         answers, links = forward(network, view)
@@ -30,7 +32,18 @@ def predict(network: PyramidNetwork, points: np.ndarray, report: Callable[[float
         kernels.verdicts.verdicts_kernel(piece.tiles, answers, links, view.patches, piece, verdicts)
         kernels.facets.facets_kernel(piece.tiles, answers, view.patches, piece, facets)
         report(own.stop / len(points))
-    return Verdicts(*map(Tensor.numpy, verdicts)), Facets(*map(Tensor.numpy, facets))
+    found = Verdicts(*map(Tensor.numpy, verdicts))
+    if len(runs) > 1:
+        for own in runs:
+            _mend_border(found, own)
+    return found, Facets(*map(Tensor.numpy, facets))
+
+
+def _mend_border(found: Verdicts, own: slice) -> None:
+    """A piece may have given its neighbours' normals another sign than their own piece did."""
+    neighbours = found.neighbours[own]
+    rows, ranks = np.nonzero((neighbours < own.start) | (own.stop <= neighbours))
+    found.cosines[own][rows, ranks] = np.vecdot(found.normals[own][rows], found.normals[neighbours[rows, ranks]])
 
 
 def forward_in_torch(network: PyramidNetwork, view: View) -> tuple[Tensor, Tensor]:

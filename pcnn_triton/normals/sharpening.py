@@ -3,6 +3,7 @@
 import numpy as np
 
 from pcnn_triton.backends.normal_kernels import Facets
+from pcnn_triton.normals.pieces import pieces
 from pcnn_triton.operators.surface.fit import fit_surface
 
 _DENSE = 8192  # points; with fewer, a surface is seldom smooth over more of them than the network sees
@@ -15,15 +16,24 @@ _FACETED = 0.9  # the share of points on facets that leaves the fit nothing to d
 
 
 def sharpen(points: np.ndarray, normals: np.ndarray, facets: Facets) -> np.ndarray:
-    """For distinct points whose normals have their final signs."""
+    """For distinct points in spatial order, whose normals have their final signs."""
     is_exact = _on_true_facets(normals, facets)
     sharper = normals
     if len(points) >= _DENSE and is_exact.mean() < _FACETED:
-        sharper = _towards(normals, fit_surface(points, normals, finds_strays=False).normals)
+        sharper = _towards(normals, _fitted_normals(points, normals))
     if not is_exact.any():
         return sharper
     sides = np.copysign(1, _dot(facets.normals, normals.take(facets.leaders, 0)))
     return np.where(is_exact[:, None], facets.normals * sides[:, None], sharper)
+
+
+def _fitted_normals(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    fitted = np.empty_like(normals)
+    for own, around in pieces(points):
+        seen = np.r_[own, around]
+        fit = fit_surface(points.take(seen, 0), normals.take(seen, 0), finds_strays=False)
+        fitted[own] = fit.normals[: own.stop - own.start]
+    return fitted
 
 
 def _on_true_facets(normals: np.ndarray, facets: Facets) -> np.ndarray:

@@ -50,7 +50,7 @@ def choose_signs(points: np.ndarray, found: Verdicts, up: np.ndarray | None, ins
         return with_objects(signs, up)[0]
     if inside or is_open.all():
         return signs
-    return np.where(~is_open & sheets.is_two_faced(found, signs), np.copysign(1, outward), signs)
+    return np.where(~is_open & sheets.is_overruled(found, signs), np.copysign(1, outward), signs)
 
 
 def _upward_signs(

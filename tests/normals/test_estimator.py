@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from pcnn_triton import datasets, estimate_normals, io
 from pcnn_triton._common.axes import turn_between
-from pcnn_triton.normals import pieces, prediction, weights
+from pcnn_triton.normals import distinct, pieces, prediction, sharpening, weights
 from pcnn_triton.training.synthetic import solids
 from pcnn_triton.training.tasks.normals import errors
 from tests.support.compare import shared_data
@@ -62,11 +62,29 @@ def test_objects_of_different_sizes_each_face_out():
     assert found.reshape(3, -1).mean(1).min() > 0.98
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_balls_that_noise_has_fused_each_face_out(seed):
+    ball = sphere(3000)
+    points = np.concatenate([0.25 * ball + [0.5 * place, 0, 0] for place in range(4)])
+    found = cosines(points + np.random.default_rng(seed).normal(0, 0.01, points.shape), np.tile(ball, (4, 1)))
+    assert (found > 0).reshape(4, -1).mean(1).min() > 0.9
+
+
 def test_pieces_of_a_large_cloud_agree(monkeypatch):
     monkeypatch.setattr(prediction, "pieces", functools.partial(pieces.pieces, largest=2048))
+    monkeypatch.setattr(sharpening, "pieces", prediction.pieces)
+    monkeypatch.setattr(sharpening, "_DENSE", 0)
     done = []
     assert cosines(*torus(7000), progress=done.append).min() > 0.9
     assert len(done) == 5 and done == sorted(done) and done[-1] == 1
+
+
+def test_links_between_pieces_hold_for_the_normals_that_are_kept(monkeypatch):
+    monkeypatch.setattr(prediction, "pieces", functools.partial(pieces.pieces, largest=1024))
+    points, _ = distinct.distinct_points(hills(5000)[0])
+    found, _ = prediction.predict(weights.shipped_network(torch.device("cpu")), points, lambda _: None)
+    expected = np.vecdot(found.normals[:, None], found.normals[found.neighbours])
+    np.testing.assert_allclose(found.cosines, expected, atol=1e-5)
 
 
 def test_an_open_surface_takes_the_side_that_is_asked_for():
@@ -245,7 +263,7 @@ def test_real_shapes_have_half_of_open3d_s_error(count, noise, open3d):
     found = cosines(points + np.random.default_rng(0).normal(0, noise, points.shape), truth)
     oriented, angle = np.mean([errors(shape) for shape in found], 0)
     assert angle <= open3d[1]
-    if (count, noise) == (16384, 0.01) and open3d[0] / 2 < oriented < 0.085:
+    if (count, noise) == (16384, 0.01) and open3d[0] / 2 < oriented < 0.078:
         pytest.xfail(f"1 - cos is {oriented:.3f}, and the target {open3d[0] / 2}; see docs/normals.md")
     assert oriented <= open3d[0] / 2
 
