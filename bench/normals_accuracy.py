@@ -1,4 +1,4 @@
-"""Score `estimate_normals` and Open3D on closed shapes, and print the table of docs/results.md.
+"""Score `estimate_normals` and Open3D on closed shapes, and print the table of docs/normals.md.
 
 python -m bench.normals_accuracy DATA [--picture PNG --drawn INDEX...]
 """
@@ -16,12 +16,16 @@ from pcnn_triton.datasets import load
 from pcnn_triton.training import pictures
 from pcnn_triton.training.tasks.normals import errors
 
-# For each point count and noise: the neighbours that Open3D tries, for the fit and for the tree.
+# For each point count and noise: the neighbours that Open3D tries, for the fit and for the tree. Without a tree,
+# which takes most of its time, it has no 1 - cos.
 SETTINGS = {
     (1024, 0): [(6, 6), (6, 10), (8, 8), (10, 10), (16, 10)],
     (1024, 0.01): [(8, 8), (10, 10), (12, 12), (16, 10), (16, 16)],
     (16384, 0): [(6, 10), (8, 8), (10, 10), (16, 16)],
     (16384, 0.01): [(30, 10), (30, 30), (45, 15), (70, 15)],
+    (100_000, 0): [(6, None), (8, None), (10, None), (16, None)],
+    (100_000, 0.0001): [(6, None), (8, None), (10, None), (16, None)],
+    (100_000, 0.01): [(96, None), (144, None), (216, None)],
 }
 _WRONG = (214, 39, 40)
 
@@ -52,7 +56,7 @@ def compare(shapes, count, noise):
         f"{count:,}",
         noise,
         f"**{oriented:.3f}**",
-        f"{best_oriented:.3f}",
+        f"{best_oriented:.3f}" if SETTINGS[count, noise][0][1] else "",
         f"**{angle:.1f}°**",
         f"{best_angle:.1f}°",
     ]
@@ -79,11 +83,12 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if options.picture:
         pictures.check_drawable(options.picture, options.overwrite)
-    data = load(options.data, max_points=16384, per_point="normals").train
+    data = load(options.data, max_points=max(SETTINGS)[0], per_point="normals").train
     shapes = list(zip(np.split(data.points, data.ptr[1:-1]), np.split(data.normals, data.ptr[1:-1]), strict=True))
-    rows, cases, found = zip(*(compare(shapes, *setting) for setting in SETTINGS), strict=True)
+    settings = [setting for setting in SETTINGS if setting[0] <= np.diff(data.ptr).min()]
+    rows, cases, found = zip(*(compare(shapes, *setting) for setting in settings), strict=True)
     print(markdown(["points", "noise", "1 - cos, ours", "Open3D", "angle, ours", "Open3D"], rows))
-    informed_error = np.mean([errors(informed(*shape, 0.01))[0] for shape in shapes])
-    print(f"\nTold the true surface, the last row's 1 - cos is {informed_error:.3f}.")
+    informed_error = np.mean([errors(informed(points[:16384], truth[:16384], 0.01))[0] for points, truth in shapes])
+    print(f"\nTold the true surface, 1 - cos at 16,384 points with noise is {informed_error:.3f}.")
     if options.picture:
         draw(options.picture, options.drawn, cases[0], found[0])

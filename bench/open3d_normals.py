@@ -3,7 +3,11 @@
 python -m bench.open3d_normals SCAN OUT
 """
 
+import gc
 import sys
+
+if __name__ == "__main__":  # as `pcnn` does while it imports
+    gc.disable()
 
 import numpy as np
 import open3d
@@ -13,7 +17,8 @@ NEIGHBOURS = 10
 
 def add_normals(cloud, fitted=NEIGHBOURS, linked=NEIGHBOURS):
     cloud.estimate_normals(open3d.geometry.KDTreeSearchParamKNN(fitted))
-    cloud.orient_normals_consistent_tangent_plane(linked)
+    if linked:
+        cloud.orient_normals_consistent_tangent_plane(linked)
     return cloud
 
 
@@ -23,4 +28,5 @@ def estimate_normals(points, fitted=NEIGHBOURS, linked=NEIGHBOURS):
 
 
 if __name__ == "__main__":
+    gc.freeze()
     open3d.io.write_point_cloud(sys.argv[2], add_normals(open3d.io.read_point_cloud(sys.argv[1])))

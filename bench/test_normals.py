@@ -36,9 +36,10 @@ def test_normals(measure, case, method):
 
 @each_method
 def test_normals_command(measure, tmp_path, method):
-    command = ("pcnn_triton", "normals") if method == "ours" else (peer().__name__,)
     files = tmp_path / "scan.ply", tmp_path / "out.ply"
     io.write(files[0], surface(100_000))
-    measure(
-        "normals", "PLY to PLY in a new process, 100,000 points", method, lambda _: run_python("-m", *command, *files)
-    )
+    if method == "ours":  # what the script `pcnn` runs
+        command = "-c", "import pcnn_triton_cli as c; exit(c.main())", "normals", *files, "--overwrite"
+    else:
+        command = "-m", peer().__name__, *files
+    measure("normals", "PLY to PLY in a new process, 100,000 points", method, lambda _: run_python(*command))
