@@ -48,7 +48,7 @@ def pytest_benchmark_update_machine_info(config, machine_info):
         "versions": {"python": machine_info["python_version"]}
         | {
             name: version(name)
-            for name in ("torch", "triton", "numba", "numpy", "scipy", "pykeops", "fpsample", "open3d")
+            for name in ("torch", "triton", "numba", "numpy", "scipy", "pykeops", "fpsample", "open3d", "pymeshlab")
             if version(name)
         },
     }

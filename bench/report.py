@@ -34,6 +34,7 @@ GROUPS = {
     "files": {"reading": "Reading a file", "writing": "Writing a file", "data sets": "Loading a data set"},
     "training": {"steps": "A training step", "predicting": "Predicting from Python", "commands": "Whole commands"},
     "normals": {"normals": None},
+    "surfaces": {"surfaces": None},
 }
 # The groups in bench/results/README.md. The normals' table has a marked section in their own page.
 HEADINGS = {"layers": "Layers", "files": "Files", "training": "Training and predicting"}

@@ -1,4 +1,4 @@
-"""Extend the same values from an unevenly sampled curve with each of the three weightings."""
+"""Reconstruct the same values on an unevenly sampled curve with the three extensions, and with a quadratic fit."""
 
 import argparse
 import math
@@ -17,6 +17,12 @@ def signal(t):
     return 1 + 0.5 * torch.sin(2 * t)[:, None]
 
 
+def read(method, values, cloud, query):
+    if method == "resample":
+        return pcnn.resample(values, cloud, query)
+    return pcnn.restrict(pcnn.extend(values, cloud, method), query)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", default="weightings.png")
@@ -27,26 +33,30 @@ def main():
     cloud = pcnn.Cloud(curve(t), sigma=0.09)
     along, axis = torch.linspace(0, 2 * math.pi, 500), torch.linspace(-1.55, 1.55, 240)
     plane = torch.cartesian_prod(axis, axis)
+    chosen = [12, 70, 110]
+    spikes = torch.eye(140)[:, chosen]
 
-    figure = Figure(figsize=(10.5, 5.6), layout="constrained")
-    panels = figure.subplots(2, 3, height_ratios=[2, 1], sharey="row")
-    for (above, below), extension in zip(panels.T, ["uniform", "density", "interpolate"], strict=True):
-        field = pcnn.extend(signal(t), cloud, extension)
-        values, image = pcnn.restrict(field, curve(along)), pcnn.restrict(field, plane).view(240, 240)
-        title = extension
-        if extension == "uniform":  # it has no natural scale
+    figure = Figure(figsize=(12, 6.2), layout="constrained")
+    panels = figure.subplots(3, 4, height_ratios=[2.2, 1, 1], sharey="row")
+    for (above, middle, below), method in zip(panels.T, ["uniform", "density", "interpolate", "resample"], strict=True):
+        values, image = read(method, signal(t), cloud, curve(along)), read(method, signal(t), cloud, plane)
+        basis, title = read(method, spikes, cloud, curve(along)), method
+        if method == "uniform":  # it has no natural scale
             scale = signal(along).mean() / values.mean()
-            values, image, title = values * scale, image * scale, "uniform, rescaled"
+            values, image, basis, title = values * scale, image * scale, basis * scale, "uniform, rescaled"
         error = (values - signal(along)).norm() / signal(along).norm()
-        print(f"{extension:12} error {error:.4f}")
+        print(f"{method:12} error {error:.5f}")
 
-        shown = above.imshow(image.T, origin="lower", extent=(-1.55, 1.55, -1.55, 1.55), vmin=0, vmax=2.5, cmap="Blues")
+        extent = (-1.55, 1.55, -1.55, 1.55)
+        shown = above.imshow(image.view(240, 240).T, origin="lower", extent=extent, vmin=0, vmax=2.5, cmap="Blues")
         above.scatter(*cloud.points.T, s=3, color="black")
-        above.set(title=f"{title}: {error:.1%} off", xticks=[], yticks=[])
-        below.plot(along, signal(along), "k--", linewidth=1, label="sampled function")
-        below.plot(along, values, label="extension")
+        above.set(title=f"{title}: {100 * error:.2g}% off", xticks=[], yticks=[])
+        middle.plot(along, signal(along), "k--", linewidth=1, label="sampled function")
+        middle.plot(along, values, label="reconstruction")
+        below.plot(along, basis, linewidth=1)
         below.set(xlabel="angle along the curve")
-    panels[1, 2].legend(frameon=False)
+    panels[1, 3].legend(frameon=False, fontsize=8)
+    panels[2, 0].set(ylabel="three samples'\nbasis functions")
     figure.colorbar(shown, ax=panels[0], shrink=0.8)
     figure.savefig(out, dpi=100)
 

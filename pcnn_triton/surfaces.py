@@ -8,6 +8,8 @@ from torch import Tensor
 
 from pcnn_triton._common import checks
 from pcnn_triton._common.conversions import like, real_array
+from pcnn_triton._common.frames import choose_frame
+from pcnn_triton.errors import InputError
 from pcnn_triton.operators.surface.fit import fit_surface
 from pcnn_triton.training.estimation import estimate_normals
 
@@ -53,7 +55,7 @@ def denoise(points: Points, scale: float | None = None, *, normals: Points | Non
         scale: the width of the fit, as a Gaussian's σ in the points' units. Detail below it is then removed, noise or
             not. By default each point takes the widest that the shape allows and the noise calls for.
         normals: rough ones with the points' shape, which keep the two faces of a thin part apart. By default
-            `estimate_normals` finds them if the cloud has thin parts, and that takes most of the time.
+            `estimate_normals` finds them if the cloud has thin parts or creases, and that takes most of the time.
 
     Returns:
         The same rows: a tensor for a tensor and otherwise an array, with the points' device and floating-point type.
@@ -90,10 +92,23 @@ def _each_cloud(
     sides = None if normals is None else real_array("normals", normals)
     if sides is not None and sides.shape != coordinates.shape:
         raise ValueError(f"normals must have the points' shape, {list(coordinates.shape)}, but got {list(sides.shape)}")
+    if sides is not None and sides.size and not np.nan_to_num(sides).any():
+        raise ValueError("normals are all 0 or NaN; leave them out to have them estimated")
     out = np.empty((*coordinates.shape[:-1], columns))
     for cloud in np.ndindex(coordinates.shape[:-2]):
+        _refuse_degrees(coordinates[cloud])
         out[cloud] = find(coordinates[cloud], None if sides is None else sides[cloud])
     return out
+
+
+def _refuse_degrees(cloud: np.ndarray) -> None:
+    try:
+        choose_frame(cloud)
+    except InputError:
+        raise InputError(
+            "x and y could be longitude and latitude: project them to z's unit if they are, or subtract their mean if "
+            "they are lengths like z"
+        ) from None
 
 
 def _outward(given: Points, cloud: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from pcnn_triton_cli.normals import normals, retrain
 from pcnn_triton_cli.options import AXES, add_columns, add_device, add_json, add_picture, add_units, names, number
+from pcnn_triton_cli.surfaces import curvature, denoise
 
 TURNS = ("none", "mirror", "quarter", "up", "any")
 _MAX_POINTS = 1_000_000
@@ -34,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="pcnn", description="PCNN point-cloud convolution.")
     parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for describe in (normals, _train, _eval, _predict, retrain, _demo, _check):
+    for describe in (normals, curvature, denoise, _train, _eval, _predict, retrain, _demo, _check):
         describe(
             commands.add_parser(describe.__name__.lstrip("_"), help=describe.__doc__, description=describe.__doc__)
         )

@@ -71,7 +71,10 @@ def test_the_reference_names_everything_public():
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/method.md", "docs/api.md", "docs/scene-networks.md", "docs/pytorch.md", "docs/normals.md"],
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("method", "api", "scene-networks", "pytorch", "normals", "surfaces")),
+    ],
 )
 def test_code_in_the_docs_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)

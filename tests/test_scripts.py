@@ -42,12 +42,13 @@ def picture_example(name, tmp_path, *options):
 
 
 def test_weightings_example(tmp_path):
-    uniform, density, interpolate = numbers(r"error (\S+)", picture_example("weightings", tmp_path))
-    assert interpolate < density < uniform / 3
+    uniform, density, interpolate, resample = numbers(r"error (\S+)", picture_example("weightings", tmp_path))
+    assert resample < interpolate < density < uniform / 3
 
 
 def test_curvature_example(tmp_path):
-    assert numbers(r"largest error (\S+)", picture_example("curvature", tmp_path))[0] < 0.02
+    *on_a_grid, papers, ours = numbers(r"largest error (\S+)", picture_example("curvature", tmp_path))
+    assert max(on_a_grid) < 0.02 and ours < 0.05 < 0.5 < papers
 
 
 @pytest.mark.exhaustive

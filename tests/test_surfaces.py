@@ -69,6 +69,8 @@ def test_scale_may_be_a_tensor_and_removes_detail():
         ({"points": "scan.ply"}, TypeError, "points must be an array or tensor of real numbers"),
         ({"points": np.zeros((9, 3))}, pcnn.errors.InputError, "at least 3 distinct finite points"),
         ({"normals": np.zeros((8, 3))}, ValueError, "normals must have the points' shape"),
+        ({"normals": np.zeros((9, 3))}, ValueError, "normals are all 0 or NaN"),
+        ({"points": sphere(9).double() * torch.tensor([1e-3, 1e-3, 20]) + 48}, pcnn.errors.InputError, "longitude"),
         ({"scale": 0}, ValueError, "scale must be finite and above 0"),
         ({"scale": "big"}, TypeError, "scale must be a number"),
     ],

@@ -16,7 +16,7 @@ from pcnn_triton.ops.segments import select_rows
 _NO_WEIGHT = 1e-6  # of E[1], which is about 1 among the points and falls to this some 5σ away
 _LEAST_RIDGE = {torch.float64: 1e-10, torch.float32: 1e-4}  # well above the moments' rounding
 _SETTLED, _UNSETTLED = 1e3, 5e3  # leverage
-_DAMPING = {1: 1e-3, 2: 1e-2}  # the ridge on the terms of each degree, where the points do not settle the fit
+_DAMPING = {1: 3e-5, 2: 3e-3}  # the ridge on the terms of each degree, where the points do not settle the fit
 _LEAST_WIDTH = 1e-2  # a variance in σ²; a smooth surface's thickness lies well below it
 
 

@@ -23,6 +23,7 @@ class Panel(NamedTuple):
     title: str
     points: np.ndarray  # [N,3], finite
     colours: np.ndarray | None = None  # [N,3] uint8; by default, shades of depth
+    dot_area: float = 1.0  # at about 50, the near side of a surface hides the far one
 
 
 def part_colours(parts: np.ndarray) -> np.ndarray:
@@ -57,12 +58,12 @@ def draw_clouds(
     with drawing(path, inches * columns, inches * rows) as figure:
         for index, panel in enumerate(panels):
             shown = np.random.default_rng(0).permutation(len(panel.points))[:_DRAWN_POINTS]
-            across, height, nearness = _view(panel.points[shown], up or "z").T
+            across, height, nearness = as_seen(panel.points[shown] - panel.points[shown].mean(0), up or "z").T
             order = nearness.argsort()
             colours = nearness[order] if panel.colours is None else panel.colours[shown[order]] / 255
-            size = max(900 * inches**2 / len(shown), 0.4)
+            size = np.clip(900 * panel.dot_area * inches**2 / len(shown), 0.4, 30 + 2 * (panel.dot_area - 1))
             axes = figure.add_subplot(rows, columns, index + 1, aspect="equal", adjustable="datalim")
-            axes.scatter(across[order], height[order], min(size, 30), colours, linewidths=0, rasterized=True)
+            axes.scatter(across[order], height[order], size, colours, linewidths=0, rasterized=True)
             axes.set_title(panel.title, fontsize=10)
             axes.set_axis_off()
 
@@ -118,9 +119,9 @@ def drawing(path: Path, width: float, height: float, layout: Any = "constrained"
             figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=100)
 
 
-def _view(points: np.ndarray, up: str) -> np.ndarray:
+def as_seen(vectors: np.ndarray, up: str) -> np.ndarray:
     """Coordinates across the picture, up it, and towards the viewer."""
-    x, y, z = np.roll(points - points.mean(0), 2 - "xyz".index(up[-1]), 1).T
+    x, y, z = np.roll(vectors, 2 - "xyz".index(up[-1]), 1).T
     y, z = (-y, -z) if up.startswith("-") else (y, z)
     turn, tilt = math.radians(125), math.radians(25)
     across, away = x * math.cos(turn) - y * math.sin(turn), x * math.sin(turn) + y * math.cos(turn)

@@ -128,7 +128,6 @@ def test_polynomials_are_reproduced_up_to_the_edges(name, dtype, degree):
 def test_uneven_surfaces_are_within_half_a_percent(name):
     points = torch.tensor(curved(name).thinned(10).points).float()
     query = torch.tensor(curved(name, 3000, seed=5).points).float()
-    query = query[query[:, :2].abs().amax(1) < 1.35]  # beyond, the hills' sparse side is extrapolated
     assert error(pcnn.resample(wave(points), twice_suggested(points), query), wave(query)) < 0.005
 
 
@@ -240,7 +239,8 @@ def test_autocast_changes_nothing_and_half_features_stay_half(dtype):
     assert out.dtype == dtype and error(out, expected) < 2e-2
 
 
-@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
 def test_it_compiles_whole_for_any_size(compiler):
     compiled = torch.compile(resampling(), backend=compiler, fullgraph=True, dynamic=True)
     for count, stance in ((40, "default"), (55, "fail_on_recompile")):

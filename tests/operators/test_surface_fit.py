@@ -87,8 +87,8 @@ def test_creases_stay_sharp():
     assert np.abs(fit_surface(shape.points).points - shape.points).max() < 1e-6
     fit = fit_surface(shape.noisy(0.003))
     heights = ((fit.points - shape.points) * shape.normals).sum(1)
-    assert heights.std() < 0.35 * 0.003 and abs(heights[near_edge].mean()) < 0.3 * 0.003
-    assert np.median(degrees(fit.normals, shape.normals)[near_edge]) < 20
+    assert heights.std() < 0.2 * 0.003 and abs(heights[near_edge].mean()) < 0.15 * 0.003
+    assert np.median(degrees(fit.normals, shape.normals)[near_edge]) < 5
 
 
 @pytest.mark.parametrize("thickness", [0.015, 0.04])
@@ -105,8 +105,12 @@ def test_without_normals_a_clean_plate_is_left_alone():
     assert shape.height(fit_surface(shape.points).points) < 1e-4
 
 
-def test_normals_are_not_sought_without_thin_parts():
-    fit_surface(shape_of("bumpy ball").noisy(NOISE), find_normals=lambda: pytest.fail("there are no thin parts"))
+def test_normals_are_sought_only_where_faces_could_mix():
+    for points in (shape_of("bumpy ball").noisy(NOISE), cube().points):
+        fit_surface(points, find_normals=lambda: pytest.fail("it is smooth, or clean"))
+    shape = cube()
+    fit = fit_surface(shape.noisy(NOISE), find_normals=lambda: shape.normals)
+    assert ((fit.normals * shape.normals).sum(1) > 0).mean() > 0.99
 
 
 def test_a_few_wrong_or_unknown_normals_do_no_harm():
@@ -132,9 +136,29 @@ def test_strays_are_marked_stay_put_and_take_no_part(count):
     assert not fit_surface(points, finds_strays=False).is_stray.any()
 
 
+@pytest.mark.parametrize("options", [{}, {"finds_strays": False}, {"scale": 0.08}])
+@pytest.mark.parametrize(("count", "distance"), [(5, 30), (5, 5e6), (15, 1e3), (60, 1e5)])
+def test_a_far_clump_does_not_spoil_the_rest(count, distance, options):
+    shape = shape_of("peanut", 6000)
+    clump = np.random.default_rng(0).random((count, 3)) * [1, 1, 0] * 0.02 * count**0.5 + [distance, distance, 0]
+    alone = fit_surface(shape.noisy(NOISE), **options)
+    fit = fit_surface(np.concatenate([shape.noisy(NOISE), clump]), **options)
+    assert shape.height(fit.points[:6000]) < 1.15 * shape.height(alone.points)
+    assert fit.is_stray[6000:].all() == (count == 5 and "finds_strays" not in options)
+
+
 def test_a_sparse_part_of_a_surface_is_no_stray():
     shape = shape_of("open hills", 100_000).thinned(300)
     assert fit_surface(shape.points).is_stray.mean() < 0.001
+
+
+def test_a_bush_on_quiet_ground_is_not_taken_for_noise():
+    random = np.random.default_rng(0)
+    ground = np.column_stack([random.uniform(-2, 2, (20_000, 2)), random.normal(0, 0.002, 20_000)])
+    bush = random.uniform([-0.7, -0.7, 0.3], [0.7, 0.7, 0.45], (6000, 3))
+    fit = fit_surface(np.concatenate([ground, bush]))
+    assert np.linalg.norm(fit.points[20_000:] - bush, axis=1).mean() < 0.002
+    assert fit.points[:20_000, 2].std() < 0.3 * 0.002
 
 
 def test_scan_lines_far_apart_still_give_their_surface():

@@ -11,7 +11,7 @@ from pcnn_triton._common.equal_rows import group_rows
 from pcnn_triton.backends.arrays import inverse
 from pcnn_triton.backends.patches import Samples
 from pcnn_triton.errors import InputError
-from pcnn_triton.operators.surface.noise import has_thin_parts, noise_variance
+from pcnn_triton.operators.surface.noise import needs_normals, noise_variance
 from pcnn_triton.operators.surface.regions import Regions
 from pcnn_triton.operators.surface.smoothing import smooth_adaptively, smooth_at
 from pcnn_triton.operators.surface.strays import find_strays
@@ -54,8 +54,8 @@ def fit_surface(
         normals: `[N,3]`, which may be rough, of any length, or NaN where unknown. Points whose normals oppose each
             other are not fitted together, which keeps the two faces of a thin part apart.
         scale: the width of every patch, as a Gaussian's σ. By default each point's follows its spacing and noise.
-        find_normals: is called for `normals` if there are none and the cloud has thin parts.
-        finds_strays: False saves a fifth of the time, and lets every point take part.
+        find_normals: is called for `normals` if there are none and the cloud has thin parts or creases.
+        finds_strays: False lets every point take part.
         report: is called with the fraction that is done.
     """
     finite = np.flatnonzero(np.isfinite(points).all(1))
@@ -69,13 +69,15 @@ def fit_surface(
             is_stray &= 2 * is_stray.sum() < len(is_stray) - _FEWEST_POINTS  # or there is no surface to stray from
         kept = (~is_stray).nonzero()[:, 0]
         samples = samples if len(kept) == len(working) else _samples(working[kept])
-        if normals is None and find_normals and has_thin_parts(samples):
-            normals = find_normals()
+        regions, before = Regions(samples.count), samples.points.clone()
+        if normals is None:
+            variance = regions.spread(noise_variance(samples, regions))
+            if find_normals and needs_normals(samples, variance):
+                normals = find_normals()
         if normals is not None:
             samples.orient(_unit_rows(normals[finite[first[kept.numpy()]]]))
+            variance = regions.spread(noise_variance(samples, regions))  # of one face at a time
 
-        regions, before = Regions(samples.count), samples.points.clone()
-        variance = regions.spread(noise_variance(samples, regions))
         if scale is None:
             shape = smooth_adaptively(samples, variance, report)
         else:

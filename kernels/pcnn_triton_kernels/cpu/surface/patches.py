@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from pcnn_triton_kernels.cpu import launch
-from pcnn_triton_kernels.cpu.balls import Members, Surface, column, columns, dot, gather_ball
 from pcnn_triton_kernels.cpu.functions import compiled, inlined
 from pcnn_triton_kernels.cpu.launch import Scratch
 from pcnn_triton_kernels.cpu.simd import MOST_LANES, Lanes, Pointer, fma, full, lanes, larger, load, store, total, where
+from pcnn_triton_kernels.cpu.surface.balls import Members, Surface, column, columns, dot, gather_ball
 
 COEFFICIENTS = 10  # the constant, the gradient, and the Hessian as xx, yy, zz, xy, xz, yz
 _CENTRES = 256  # for one program

@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 
 from pcnn_triton_kernels.cpu import launch
-from pcnn_triton_kernels.cpu.balls import OPPOSED, Surface, column, columns, dot, visiting_ball
 from pcnn_triton_kernels.cpu.functions import compiled, inlined
-from pcnn_triton_kernels.cpu.patches import COEFFICIENTS, Patches, evaluate
 from pcnn_triton_kernels.cpu.search import LEAF, Side
 from pcnn_triton_kernels.cpu.simd import (
     Lanes,
@@ -26,11 +24,16 @@ from pcnn_triton_kernels.cpu.simd import (
     store,
     where,
 )
+from pcnn_triton_kernels.cpu.surface.balls import OPPOSED, Surface, column, columns, dot, share_a_face, visiting_ball
+from pcnn_triton_kernels.cpu.surface.patches import COEFFICIENTS, Patches, evaluate
 
-_ROWS = 18  # the fields of `Votes`, then the weights of the Hessian and of the others
+# Where each sum begins: the fields of `Votes`, then the weights that divide them.
+_SHIFT, _NORMAL, _HESSIAN, _DOUBT, _SHARE, _RADIUS, _COVER, _HESSIAN_WEIGHT, _WEIGHT = 0, 3, 6, 12, 13, 14, 15, 16, 17
+_ROWS = _WEIGHT + 1
 _RUNS = 2  # for each thread; every program looks at every patch's ball
 _OFF_PATCH = 0.1  # how much a point's own squared distance from a patch adds to the doubt
-_OTHER_FACE = 1e-9  # a vote that counts only where there is no other
+_OPPOSITE_FACE = 1e-9  # a vote that counts only where there is no other
+_NEXT_FACE = 1e-3  # across a crease; it wins back a point whose own normal has gone wrong
 
 
 class Votes(NamedTuple):
@@ -59,7 +62,7 @@ def vote(surface: Surface, patches: Patches, doubt: Tensor) -> Votes:
     sums = launch.buffer((_ROWS, stride), torch.float32)
     run = LEAF * -(-stride // (LEAF * _RUNS * torch.get_num_threads()))
     launch.launch(votes_kernel, -(-count // run), surface, patches, doubt.shape[0], doubt, run, sums)
-    return Votes(*sums[:12, :count].split((3, 3, 6)), *sums[12:16, :count])
+    return Votes(*sums[:_DOUBT, :count].split((3, 3, 6)), *sums[_DOUBT:_HESSIAN_WEIGHT, :count])
 
 
 @inlined
@@ -83,26 +86,29 @@ def _cast(surface: Surface, voter: _Voter, position: int, offsets: Any, inside: 
 
     # A point that is far from a patch, by the patch's own standard, lies on another face.
     taper, trust = larger(1.0 - dot(offsets, offsets), 0.0), 1.0 / fma(distance * _OFF_PATCH, distance, voter.doubt)
+    # In radii, a ball that reaches in from a far clump fits almost perfectly. So doubts are compared as lengths.
+    narrowness = smaller(load(surface.own_radius + position, lanes(at)) * (1 / voter.radius), 1.0)
+    trust = trust * narrowness * narrowness
     agreement = dot(columns(surface.normals, stride, position), slope) * inverse
     central = (taper * taper) * (taper * taper)
-    if surface.is_oriented:
-        central = where(agreement < OPPOSED, central * _OTHER_FACE, central)
-    weight = central * trust * trust
+    counted = where(share_a_face(surface, agreement, OPPOSED), central, central * _OPPOSITE_FACE)
+    least = load(surface.least_cosine + position, lanes(at))
+    weight = where(share_a_face(surface, agreement, least), counted, counted * _NEXT_FACE) * trust * trust
     signed = where(agreement < 0.0, 0.0 - weight, weight) * inverse
     towards = weight * distance * inverse * -voter.radius
     for axis in range(3):
-        _add(at + axis * stride, towards, slope[axis])
-        _add(at + (3 + axis) * stride, signed, slope[axis])
+        _add(at + (_SHIFT + axis) * stride, towards, slope[axis])
+        _add(at + (_NORMAL + axis) * stride, signed, slope[axis])
     # A patch has one curvature all over, so it holds only near the centre.
     per_length = signed * central * (1 / voter.radius)
     for entry in range(6):
-        _add(at + (6 + entry) * stride, per_length, c[4 + entry])
-    _add(at + 12 * stride, weight, voter.doubt * voter.radius**2)
-    _add(at + 13 * stride, weight, voter.share)
-    _add(at + 14 * stride, weight, voter.radius)
-    _add(at + 15 * stride, central, 1.0)
-    _add(at + 16 * stride, weight, central)
-    _add(at + 17 * stride, weight, 1.0)
+        _add(at + (_HESSIAN + entry) * stride, per_length, c[4 + entry])
+    _add(at + _DOUBT * stride, weight, voter.doubt * voter.radius**2)
+    _add(at + _SHARE * stride, weight, voter.share)
+    _add(at + _RADIUS * stride, weight, voter.radius)
+    _add(at + _COVER * stride, counted, 1.0)
+    _add(at + _HESSIAN_WEIGHT * stride, weight, central)
+    _add(at + _WEIGHT * stride, weight, 1.0)
     return voter
 
 
@@ -141,8 +147,8 @@ def votes_kernel(
 
     for position in range(first, last, step):
         at = sums + position
-        of_hessian, of_others = load(at + 16 * sources.stride, step), load(at + 17 * sources.stride, step)
-        of_hessian, of_others = 1.0 / larger(of_hessian, 1e-30), 1.0 / larger(of_others, 1e-30)
-        for row in range(15):
+        of_hessian = 1.0 / larger(load(at + _HESSIAN_WEIGHT * sources.stride, step), 1e-30)
+        of_others = 1.0 / larger(load(at + _WEIGHT * sources.stride, step), 1e-30)
+        for row in range(_COVER):
             entry = at + row * sources.stride
-            store(entry, load(entry, step) * (of_hessian if 6 <= row < 12 else of_others))
+            store(entry, load(entry, step) * (of_hessian if _HESSIAN <= row < _DOUBT else of_others))

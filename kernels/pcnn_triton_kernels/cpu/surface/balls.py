@@ -13,6 +13,7 @@ from pcnn_triton_kernels.cpu.simd import (
     fma,
     full,
     lanes,
+    larger,
     load,
     lowest_bit,
     narrowed,
@@ -22,7 +23,7 @@ from pcnn_triton_kernels.cpu.simd import (
     where,
 )
 
-OPPOSED = -0.3  # normals with a smaller dot product belong to different faces
+OPPOSED = -0.3  # a cosine between normals that tells the faces of a thin part apart, however rough they are
 _FAR = 1e6  # radii
 _GROWTH = 1.3
 _MARGIN = 1.15  # over the last radius, so that the first ball is usually large enough
@@ -32,7 +33,9 @@ _FEWEST_ALIKE = 1 / 6  # of a ball's points; with fewer, the centre's own normal
 class Surface(NamedTuple):
     sources: Side  # in float64
     normals: Any  # [3,stride] float32, in the same order
-    is_oriented: bool  # whether normals tell the faces of a thin part apart
+    is_oriented: bool  # whether their signs mean anything
+    least_cosine: Any  # [stride] float32: between a point's normal and those on its own face; -1 puts all on it
+    own_radius: Any  # [stride] float32: of the narrowest patch around a point
 
 
 class Members(NamedTuple):
@@ -65,6 +68,11 @@ def column(rows: Pointer, stride: int, index: int) -> tuple[float, float, float]
 def columns(rows: Pointer, stride: int, first: int) -> tuple[Lanes, Lanes, Lanes]:
     at, step = rows + first, lanes(rows)
     return load(at, step), load(at + stride, step), load(at + 2 * stride, step)
+
+
+@inlined
+def share_a_face(surface: Surface, cosine: Lanes, least: Any) -> Lanes:
+    return (cosine if surface.is_oriented else larger(cosine, 0.0 - cosine)) > least
 
 
 def visiting_ball(action: Any) -> Any:
@@ -113,8 +121,8 @@ class _Collecting(NamedTuple):
 def _keep(surface: Surface, state: _Collecting, position: int, offsets: Any, inside: int) -> _Collecting:
     members, stride, chosen = state.members, surface.sources.stride, inside
     if state.is_one_sided:
-        agreement = dot(columns(surface.normals, stride, position), column(surface.normals, stride, state.centre))
-        chosen &= bits(agreement > OPPOSED)
+        cosine = dot(columns(surface.normals, stride, position), column(surface.normals, stride, state.centre))
+        chosen &= bits(share_a_face(surface, cosine, surface.least_cosine[state.centre]))
     store_chosen(members.offsets + state.kept, offsets[0], chosen)
     store_chosen(members.offsets + (members.stride + state.kept), offsets[1], chosen)
     store_chosen(members.offsets + (2 * members.stride + state.kept), offsets[2], chosen)
@@ -148,7 +156,7 @@ def gather_ball(
     and it is found without sorting. Members may include some points beyond it, and end with a register of those.
     """
     needed = min(size, surface.sources.count) / 2
-    radius, is_one_sided = max(guess * _MARGIN, least_radius), surface.is_oriented
+    radius, is_one_sided = max(guess * _MARGIN, least_radius), surface.least_cosine[centre] > -1
     while True:
         start = _Collecting(members, centre, is_one_sided, 0, 0)
         found = _keep_all(surface, centre, radius, 0, surface.sources.count, start)
