@@ -1,7 +1,6 @@
 """Moving between resolutions: farthest points, Voronoi pooling and upsampling."""
 
 import math
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -21,8 +20,6 @@ _RATIO_UNITS = 2**31
 _DENSITY_AT_SUGGESTED_SIGMA = math.pi / 2  # on a surface, where it grows with σ²
 _SPACING_MARGIN = 0.9  # leaves evenly sampled surfaces with the paper's σ
 _LEAST_RADIUS = 0.01  # of that σ, for cells that hold only their centres
-
-Size = TypeVar("Size", int, Tensor)
 
 
 def farthest_points(
@@ -149,7 +146,7 @@ def _sample(
     layout = cloud.layout
     first = None if start is None else _packed_start(cloud, start)
     if not layout.is_packed:
-        coarse = dense_layout((*layout.shape[:-1], _kept(layout.size, count, ratio)), layout.batch.device)
+        coarse = dense_layout((*layout.shape[:-1], _kept(layout.size, count, ratio)), layout.batch)
         assert coarse.ptr is not None
         return *_choose(cloud, coarse.ptr, first, [coarse.size * layout.clouds, layout.size]), coarse
 
@@ -170,7 +167,7 @@ def _choose(cloud: Cloud, ptr: Tensor, start: Tensor | None, sizes: farthest.Siz
     return farthest.farthest_points(list(cloud.tiling), ptr, start, sizes, cloud.backend)
 
 
-def _kept(size: Size, count: int | None, ratio: float | None) -> Size:
+def _kept[Size: (int, Tensor)](size: Size, count: int | None, ratio: float | None) -> Size:
     if ratio is not None:
         # In integers, with the ratio rounded down: 732 · (100 / 732) must not round up to 101.
         return (size * max(int(float(ratio) * _RATIO_UNITS), 1) + (_RATIO_UNITS - 1)) // _RATIO_UNITS

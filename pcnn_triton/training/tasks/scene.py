@@ -122,5 +122,5 @@ class Scene(Task):
         return pictures.Panel(name, points, colours)
 
     def draw_panels(self, path: Path, panels: list[pictures.Panel], options: Options) -> None:
-        sheets = [views.Sheet(points, {title: colours}) for title, points, colours in panels if colours is not None]
+        sheets = [views.Sheet(each.points, {each.title: each.colours}) for each in panels if each.colours is not None]
         views.draw(path, sheets, self.config.classes)
