@@ -53,9 +53,12 @@ gpu-check:
 	$(if $(HAS_GPU),$(IN_PLACE) PYTORCH_NO_CUDA_MEMORY_CACHING=1 timeout 120 compute-sanitizer --error-exitcode 1 \
 		$(PYTHON) -m pcnn_triton check --backend triton,@echo "No GPU: this was a rehearsal in Triton's interpreter.")
 
+# A first, untimed pass compiles the kernels on every core. Its processes may run out of GPU memory, which does no harm.
 gpu-bench:
 	mkdir -p $(OUT)
-	$(IN_PLACE) BENCH_DEADLINE=400 $(if $(HAS_GPU),,BENCH_SECONDS=0) $(PYTHON) -m pytest bench -q \
+	-$(if $(HAS_GPU),$(IN_PLACE) OMP_NUM_THREADS=1 BENCH_DEADLINE=70 timeout 100 $(PYTHON) -m pytest $(GPU_BENCH) -q \
+		-n auto --maxprocesses 12 --dist worksteal --tb no -k "not table and not interpolate" > $(OUT)/warm-up.log)
+	$(IN_PLACE) BENCH_DEADLINE=$(BENCH_DEADLINE) $(if $(HAS_GPU),,BENCH_SECONDS=0) $(PYTHON) -m pytest $(GPU_BENCH) -q \
 		--benchmark-json $(OUT)/bench.json $(if $(HAS_GPU),,-k "1x256 or 32x256x64x256 and not compiled and not KeOps")
 	@echo $(if $(HAS_GPU),"To keep it: python -m bench.report $(OUT)/bench.json","No GPU: this was a rehearsal on the CPU.")
 

@@ -119,12 +119,12 @@ def tf32():
 
 
 def pytest_collection_modifyitems(items):
-    """If a deadline cuts the run short, it takes the comparisons that matter least, never the stated targets."""
+    """If a deadline cuts the run short, it takes the comparisons that matter least."""
 
     def rank(item):
-        is_headline = "step_with_tf32" in item.name or "built_cloud" in item.name
-        is_comparison = item.name.startswith(("test_forward_and_backward", "test_tf32", "test_classifier_step"))
-        return not is_headline, not is_comparison, "compiled" in item.name or "KeOps" in item.name
+        first = ("test_forward_and_backward", "test_tf32", "test_in_cuda_graphs", "test_classifier", "test_scaling")
+        later = ("test_drawn", "test_narrow", "test_networks", "test_farthest", "test_forward_on")
+        return not item.name.startswith(first), not item.name.startswith(later)
 
     if "BENCH_DEADLINE" in os.environ:
         items.sort(key=rank)

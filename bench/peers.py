@@ -13,10 +13,14 @@ from scipy.sparse import coo_array
 from scipy.spatial import KDTree
 
 import pcnn_triton as pcnn
+from bench.inputs import DEVICE
 
 TOLERANCE = 1e-6
 LOG2E = math.log2(math.e)
 REACH = math.sqrt(-4 * math.log(TOLERANCE)) + 2 * math.sqrt(3)  # in σ, from a query to any source of any tap
+OFFSETS = pcnn.Grid().offsets(3, device=DEVICE)
+LINE = OFFSETS[:3, 2:].clone()
+TAPS = torch.cat([-2 * OFFSETS, torch.ones_like(OFFSETS[:, :1]), OFFSETS.square().sum(1, keepdim=True)], 1)
 TABLE_ROWS = {"cpu": 512, "cuda": 1 << 15}
 DENSE_ENTRIES = {"cpu": 1 << 23, "cuda": 1 << 30}
 
@@ -31,17 +35,14 @@ def _gaussian(squared, variance):
 
 def _taps(gaps):
     """`[3, ..., K]` differences in units of σ to `[..., 27, K]` Gaussians, as products along the axes."""
-    line = torch.tensor([-2.0, 0, 2], device=gaps.device)[:, None]
-    x, y, z = _gaussian((gaps[..., None, :] - line).square_(), 2)
+    x, y, z = _gaussian((gaps[..., None, :] - LINE).square_(), 2)
     return ((x[..., :, None, :] * y[..., None, :, :])[..., None, :] * z[..., None, None, :, :]).flatten(-4, -2)
 
 
 def _each_tap(gaps):
     """The same, with one exponential for each tap. `|d - t|²` is expanded, so that a matrix product does the work."""
-    offsets = pcnn.Grid().offsets(3, device=gaps.device)
-    taps = torch.cat([-2 * offsets, torch.ones_like(offsets[:, :1]), offsets.square().sum(1, keepdim=True)], 1)
     pairs = torch.cat([gaps, gaps.square().sum(0, keepdim=True), torch.ones_like(gaps[:1])]).transpose(0, 1)
-    return _gaussian(torch.bmm(taps.expand(len(pairs), -1, -1), pairs), 2)
+    return _gaussian(torch.bmm(TAPS.expand(len(pairs), -1, -1), pairs), 2)
 
 
 def _dense_chunk(points, sigma, features):
@@ -144,7 +145,7 @@ def keops(points, sigma, features, weight):
     from pykeops.torch import LazyTensor
 
     x = points / sigma
-    y = (x[:, :, None] - pcnn.Grid().offsets(3, device=x.device)).flatten(1, 2)
+    y = (x[:, :, None] - OFFSETS).flatten(1, 2)
     sources = LazyTensor(x[:, None])
     density = (-LazyTensor(x[:, :, None]).sqdist(sources) / 2).exp().sum(2)
     phi = (-LazyTensor(y[:, :, None]).sqdist(sources) / 4).exp()

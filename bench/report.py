@@ -21,6 +21,7 @@ GROUPS = {
     "layers": {
         "layers": "One layer, forward and backward",
         "layers, TF32": "The same with TF32",
+        "layers, in graphs": "The same in CUDA graphs, without TF32",
         "drawn": "The same at sizes drawn at random",
         "narrow": "Narrow layers, on generated shapes and on scans thinned to voxels",
         "scaling": "From 100,000 points to a million",

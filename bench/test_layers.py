@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import pcnn_triton as pcnn
-from bench import inputs, peers
+from bench import graphs, inputs, peers
 
 PAPER = inputs.PAPER_LAYERS
 NARROW = [(10_000, 8), (10_000, 32), (60_000, 24), (200_000, 16), (1_000_000, 8)]
@@ -56,10 +56,11 @@ def _time_on(measure, table, row, cases, sigma, channels, method, backward=True)
     def exact(points, sigma, features, weight):
         return pcnn.conv(features.double(), pcnn.Cloud(points.double(), sigma, backend="auto"), weight.double()).float()
 
+    timed = graphs.captured(run, cases[0]) if "graphs" in table else run
     limit = 3e-3 if "TF32" in table else 1e-5 if method == "ours" else 1e-4
-    for actual, expected in zip(run(cases[0]), run(cases[0], exact), strict=True):
+    for actual, expected in zip(timed(cases[-1]), run(cases[-1], exact), strict=True):
         assert (actual - expected).norm() <= limit * expected.norm()
-    measure(table, row, method, run, cases, is_warm=True)
+    measure(table, row, method, timed, cases, is_warm=True)
 
 
 @pytest.fixture(autouse=True)
@@ -86,10 +87,18 @@ def test_drawn_sizes(measure, layer, method):
 
 
 @pytest.mark.skipif(inputs.DEVICE.type != "cuda", reason="needs a GPU")
-@pytest.mark.parametrize("method", ["ours", "dense", "separable table"])
+@pytest.mark.parametrize("method", ["ours", "dense", "dense compiled", "separable table", "KeOps"])
 @pytest.mark.parametrize("layer", PAPER)
 def test_tf32(measure, tf32, layer, method):
     _time(measure, "layers, TF32", layer, method, backward=True)
+
+
+@pytest.mark.skipif(inputs.DEVICE.type != "cuda", reason="needs a GPU")
+@pytest.mark.parametrize("method", ["ours", "dense", "dense compiled"])
+@pytest.mark.parametrize("layer", PAPER[:-1])
+def test_in_cuda_graphs(measure, layer, method):
+    """Tables and KeOps wait for the device, so they cannot be captured."""
+    _time(measure, "layers, in graphs", layer, method, backward=True)
 
 
 @pytest.mark.parametrize("method", ["ours", "neighbour table", "separable table"])

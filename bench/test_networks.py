@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from bench import inputs, peers
+from bench import graphs, inputs, peers
 from pcnn_triton import models
 
 ON_GPU = inputs.DEVICE.type == "cuda"
@@ -53,19 +53,7 @@ def test_classifier_step(measure, method):
 def test_classifier_step_with_tf32(measure, tf32, captured):
     model, cases = models.Classifier(40, check=False).cuda(), batches(32, 1024)
     step = training_step(model, model, capturable=captured)
-    if captured:
-        points, graph, side = cases[0].clone(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            step(points)
-        torch.cuda.current_stream().wait_stream(side)
-        with torch.cuda.graph(graph):
-            step(points)
-
-        def step(case):
-            points.copy_(case)
-            graph.replay()
-
+    step = graphs.captured(step, cases[0]) if captured else step
     measure("classifier", "32×1,024", "ours, TF32, CUDA graph" if captured else "ours, TF32", step, cases)
 
 

@@ -51,7 +51,7 @@ class Arrays(NamedTuple):
 
 @functools.cache  # one object for each set of values, so that Triton's cache can look it up by identity
 class Spec:
-    """Each distinct value compiles once, so no point count may appear here."""
+    """Each distinct value compiles once, so no point count may appear here. A tile's line counts as one tap."""
 
     def __init__(
         self,
@@ -71,7 +71,8 @@ class Spec:
         self.grid, self.orders, self.derivatives = grid or (1,) * self.dims, orders, len(orders)
         self.grid_strides = tuple(math.prod(self.grid[axis + 1 :]) for axis in range(self.dims))
         self.rows_are_targets, self.row_taps, self.is_chunk = rows_are_targets, row_taps, is_chunk
-        self.column_taps = 1 if rows_are_targets else self.offsets * len(orders)
+        self.line = tile.line
+        self.column_taps = 1 if rows_are_targets else self.offsets * len(orders) // tile.line
         self.channels, self.has_residual, self.depth, self.precision = channels, has_residual, depth, precision
         self.rows, self.columns, self.channel_block = tile.rows, tile.columns, tile.channels
         self.box_points = min(power_of_2(tile.rows // row_taps + 2), tile.rows)
@@ -101,7 +102,7 @@ def launch(
     rows, columns = (problem.targets, problem.sources) if rows_are_targets else (problem.sources, problem.targets)
     first, last = (0, problem.targets.size) if chunk is None else (chunk.start, chunk.stop)
     taps, values, boxes = problem.taps, tensors[0], columns.boxes
-    row_taps, clouds = row_taps or (taps.total if rows_are_targets else 1), taps.sigma.shape[0]
+    row_taps, clouds = row_taps or (taps.total // tile.line if rows_are_targets else 1), taps.sigma.shape[0]
     spec = Spec(
         *(taps.offsets.shape, taps.grid, taps.orders, tile, values.shape[-1], rows_are_targets, row_taps),
         is_chunk=chunk is not None,

@@ -9,6 +9,7 @@ from torch import Tensor
 from pcnn_triton_kernels import runtime, tiles
 from pcnn_triton_kernels.arguments import COUNTS, Arrays, Problem, launch
 from pcnn_triton_kernels.gaussians import Block, bounded, evaluate, load_block, meet_columns, own_value_rows
+from pcnn_triton_kernels.products import add_product
 from pcnn_triton_kernels.traversal import EXP2_UNIT, make_probe, own_rows, walk
 
 
@@ -81,8 +82,8 @@ def _add_columns(
     for tap in range(SPEC.column_taps):
         column_values = context.column_values_ptr + (first_values + tap) * SPEC.channels
         energy = _pair_products(context.row_values, column_values, live, block.scale.dtype, SPEC)
-        phi, z = evaluate(block, gaps, tap, SPEC)
-        energy *= phi
+        phis, z = evaluate(block, gaps, tap, SPEC)
+        energy *= phis[0]
         updated: tl.tuple = ()
         second = moments[len(moments) - 1]
         for axis in tl.static_range(SPEC.dims):
@@ -110,5 +111,5 @@ def _pair_products(
             exists = channels < SPEC.channels
             left = tl.load(row_values[:, None] + channels[None, :], exists[None, :], other=0)
             right = tl.load(column_values[None, :] + channels[:, None], exists[:, None] & live[None, :], other=0)
-            products = tl.dot(left, right, products, input_precision=SPEC.precision, out_dtype=DTYPE)
+            products = add_product(products, left, right, SPEC.precision)
     return products

@@ -9,6 +9,7 @@ from torch import Tensor
 from pcnn_triton_kernels import narrow_sum, runtime, tiles
 from pcnn_triton_kernels.arguments import COUNTS, Arrays, Problem, launch
 from pcnn_triton_kernels.gaussians import Block, differentiate, evaluate, load_block, meet_columns, own_value_rows
+from pcnn_triton_kernels.products import add_product
 from pcnn_triton_kernels.traversal import make_probe, own_rows, walk
 
 
@@ -47,7 +48,7 @@ def scatter(values: Tensor, problem: Problem, chunk: slice | None = None, total:
         total = problem.taps.sigma.new_zeros(count, channels) if total is None else total
         launch(sum_kernel, problem, chunk, False, tile, (values, total), programs_per_block=blocks)
         return total
-    parts = tiles.tap_parts(problem.taps.total, max(count // tile.rows, 1) * blocks)
+    parts = tiles.tap_parts(problem.taps.total // tile.line, max(count // tile.rows, 1) * blocks)
     out = runtime.output((count, channels) if parts == 1 else (count, parts, channels), accumulator, values.device)
     launch(sum_kernel, problem, None, False, tile, (values, out), programs_per_block=blocks * parts)
     return out if parts == 1 else out.sum(1)
@@ -79,40 +80,63 @@ def sum_kernel(
         block = load_block(owned, arrays, sigma_stride, first, SPEC)
         first_tap, end_tap = part * SPEC.column_taps // parts, (part + 1) * SPEC.column_taps // parts
         context = _Context(block, values_ptr, channels, first_tap, end_tap)
-        total = tl.zeros((SPEC.rows, SPEC.channel_block), probe.scale.dtype)
-        total = walk(total, context, probe, _add_columns, SPEC)
+        # A target has a sum for each tap of its line, and a source has one for them all.
+        SUMS: tl.constexpr = SPEC.line if SPEC.rows_are_targets else 1
+        totals: tl.tuple = ()
+        for _step in tl.static_range(SUMS):
+            totals = totals + (tl.zeros((SPEC.rows, SPEC.channel_block), probe.scale.dtype),)
+        totals = walk(totals, context, probe, _add_columns, SPEC)
 
         out_rows = own_value_rows(owned, arrays, first, SPEC)
-        out = out_ptr + (out_rows * parts + part)[:, None] * SPEC.channels + channels[None, :]
+        out = out_ptr + (out_rows * parts + part)[:, None] * (SUMS * SPEC.channels) + channels[None, :]
         mask = owned.live[:, None] & (channels < SPEC.channels)[None, :]
-        if SPEC.is_chunk and not SPEC.rows_are_targets:
-            total += tl.load(out, mask)
-        tl.store(out, total.to(out_ptr.dtype.element_ty), mask)
+        for step in tl.static_range(SUMS):
+            total = totals[step]
+            if SPEC.is_chunk and not SPEC.rows_are_targets:
+                total += tl.load(out, mask)
+            tl.store(out + step * SPEC.channels, total.to(out_ptr.dtype.element_ty), mask)
 
 
 @triton.jit
 def _add_columns(
-    total: tl.tensor, context: _Context, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
-) -> tl.tensor:
+    totals: tl.tuple, context: _Context, positions: tl.tensor, live: tl.tensor, SPEC: tl.constexpr
+) -> tl.tuple:
     block, channels = context.block, context.channels
+    WIDTH: tl.constexpr = SPEC.channels if SPEC.rows_are_targets else SPEC.line * SPEC.channels
     gaps, first_values = meet_columns(block, positions, live, SPEC)
-    pointers = context.values_ptr + first_values[:, None] * SPEC.channels + channels[None, :]
+    pointers = context.values_ptr + first_values[:, None] * WIDTH + channels[None, :]
     mask = live[:, None] & (channels < SPEC.channels)[None, :]
     if SPEC.column_taps == 1:
-        total = _add_tap(total, tl.load(pointers, mask, other=0), block, gaps, 0, SPEC)
+        totals = _add_line(totals, pointers, mask, block, gaps, 0, SPEC)
     else:
         tap = context.first_tap
         while tap < context.end_tap:
-            values = tl.load(pointers + tap * SPEC.channels, mask, other=0)
-            total = _add_tap(total, values, block, gaps, tap, SPEC)
+            totals = _add_line(totals, pointers + tap * WIDTH, mask, block, gaps, tap, SPEC)
             tap += 1
-    return total
+    return totals
 
 
 @triton.jit
-def _add_tap(
-    total: tl.tensor, values: tl.tensor, block: Block, gaps: tl.tuple, tap: tl.tensor, SPEC: tl.constexpr
-) -> tl.tensor:
-    phi, z = evaluate(block, gaps, tap, SPEC)
-    phi = differentiate(phi, z, block.taps + tap, SPEC).to(values.dtype)
-    return tl.dot(phi, values, total, input_precision=SPEC.precision, out_dtype=total.dtype)
+def _add_line(
+    totals: tl.tuple,
+    pointers: tl.tensor,
+    mask: tl.tensor,
+    block: Block,
+    gaps: tl.tuple,
+    tap: tl.tensor,
+    SPEC: tl.constexpr,
+) -> tl.tuple:
+    values: tl.tuple = ()  # all loaded before any is used, so that their waits overlap
+    for step in tl.static_range(1 if SPEC.rows_are_targets else SPEC.line):
+        values = values + (tl.load(pointers + step * SPEC.channels, mask, other=0),)
+    phis, z = evaluate(block, gaps, tap, SPEC)
+    updated: tl.tuple = ()
+    for step in tl.static_range(SPEC.line):
+        phi = differentiate(phis[step], z, block.taps + tap, SPEC).to(values[0].dtype)
+        if SPEC.rows_are_targets:
+            updated = updated + (add_product(totals[step], phi, values[0], SPEC.precision),)
+        else:
+            totals = (add_product(totals[0], phi, values[step], SPEC.precision),)
+    if SPEC.rows_are_targets:
+        totals = updated
+    return totals

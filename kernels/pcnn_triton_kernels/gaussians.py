@@ -20,7 +20,7 @@ class Block(NamedTuple):
     taps: Any
     scale: Any  # from row minus column to the exponent's units
     unit: Any  # from offsets to the same
-    shifts: Any
+    shifts: Any  # by axis, and then the last axis for each further tap of a line
 
 
 @triton.jit
@@ -81,24 +81,33 @@ def own_value_rows(owned: Owned, arrays: Arrays, first: tl.tensor, SPEC: tl.cons
 
 @triton.jit
 def _load_shifts(arrays: Arrays, taps: tl.tensor, unit: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
-    """Each row's offset in the exponent's units, by axis."""
+    """Each row's `Block.shifts`: its offset in the exponent's units."""
+    first = arrays.offsets_ptr + taps // SPEC.derivatives * (SPEC.line * SPEC.dims)
     shifts: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
-        shifts = shifts + (tl.load(arrays.offsets_ptr + taps // SPEC.derivatives * SPEC.dims + axis) * unit,)
+        shifts = shifts + (tl.load(first + axis) * unit,)
+    for step in tl.static_range(1, SPEC.line):
+        shifts = shifts + (tl.load(first + step * SPEC.dims + SPEC.dims - 1) * unit,)
     return shifts
 
 
 @triton.jit
 def evaluate(block: Block, gaps: tl.tuple, tap: tl.tensor, SPEC: tl.constexpr) -> tl.tuple:
-    """`Φ = exp2(-|z|²)` for one of the columns' taps, and z by axis."""
+    """`Φ = exp2(-|z|²)` for each tap in one of the columns' lines, and the first one's z by axis."""
+    LAST: tl.constexpr = SPEC.dims - 1
     shifts = block.shifts if SPEC.column_taps == 1 else _load_shifts(block.arrays, block.taps + tap, block.unit, SPEC)
     z: tl.tuple = ()
     for axis in tl.static_range(SPEC.dims):
         z = z + (gaps[axis] * block.scale[:, None] - shifts[axis][:, None],)
-    squared = z[0] * z[0]
-    for axis in tl.static_range(1, SPEC.dims):
-        squared += z[axis] * z[axis]
-    return tl.exp2(squared * -1.0), z
+    leading = z[0] * z[0]
+    for axis in tl.static_range(1, LAST):
+        leading += z[axis] * z[axis]
+    phis: tl.tuple = ()
+    for step in tl.static_range(SPEC.line):
+        # Every line of a grid has the same steps, so these leave a loop over the columns' lines.
+        along = z[LAST] if SPEC.line == 1 else gaps[LAST] * block.scale[:, None] - block.shifts[LAST + step][:, None]
+        phis = phis + (tl.exp2((leading + along * along) * -1.0),)
+    return phis, z
 
 
 @triton.jit

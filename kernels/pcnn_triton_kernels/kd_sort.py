@@ -9,6 +9,7 @@ from pcnn_triton_kernels.traversal import FAN_OUT, LEAF
 
 RUN = 1024
 _RUN = tl.constexpr(RUN)
+_WARPS = 8
 
 
 @runtime.launcher
@@ -24,7 +25,7 @@ def kd_sort(
     _kd_sort_kernel[(count // RUN + 1,)](
         *(points, order, cloud, coords, boxes, *points.stride(), coords.shape[1], boxes.shape[1], count, run),
         *(dims, levels),
-        num_warps=8,
+        num_warps=_WARPS,
         enable_fp_fusion=True,
     )
 
@@ -56,7 +57,7 @@ def _kd_sort_kernel(
     major = tl.where(live, tl.cumsum(is_first.to(tl.int32), 0), _RUN).to(tl.int64) << 41
     for level in tl.static_range(LEVELS):
         if ((_RUN >> level) <= run) & (begin < count):
-            bits = _along_longest_axis(points, sources, _RUN >> level, DIMS)
+            bits = _along_longest_axis(points, sources, live, _RUN >> level, DIMS)
             keys = _sort_runs(major | (bits.to(tl.int64) << 10) | lanes, lanes, _RUN >> level)
             sources = tl.gather(sources, (keys & (_RUN - 1)).to(tl.int32), 0)
 
@@ -93,14 +94,17 @@ def _store_least(row_ptr: tl.tensor, values: tl.tensor, count: tl.tensor) -> Non
 
 
 @triton.jit
-def _along_longest_axis(points: tl.tuple, sources: tl.tensor, SIZE: tl.constexpr, DIMS: tl.constexpr) -> tl.tensor:
+def _along_longest_axis(
+    points: tl.tuple, sources: tl.tensor, live: tl.tensor, SIZE: tl.constexpr, DIMS: tl.constexpr
+) -> tl.tensor:
     """31 bits that order the points of each cell of SIZE."""
-    cells = tl.reshape(sources, (_RUN // SIZE, SIZE))
+    cells, live = tl.reshape(sources, (_RUN // SIZE, SIZE)), tl.reshape(live, (_RUN // SIZE, SIZE))
     best = tl.zeros(cells.shape, tl.float32)
     longest = tl.zeros((_RUN // SIZE, 1), tl.float32)
     for axis in tl.static_range(DIMS):
         along = _load(points, axis, cells)
-        along = (along - tl.min(along, 1, keep_dims=True)).to(tl.float32)
+        least = tl.min(tl.where(live, along, float("inf")), 1, keep_dims=True)
+        along = tl.where(live, along - least, 0).to(tl.float32)
         extent = tl.max(along, 1, keep_dims=True)
         best = tl.where(extent > longest, along, best)
         longest = tl.maximum(extent, longest)

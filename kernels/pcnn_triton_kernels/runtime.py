@@ -2,14 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import torch
 import triton
 from torch import Tensor
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 @triton.jit
@@ -40,7 +37,7 @@ def why_unusable(device: torch.device) -> str | None:
     return None
 
 
-def launcher(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def launcher[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Make the first argument's device current: Triton compiles for and launches on that, whatever it is given."""
 
     @functools.wraps(function)
@@ -77,7 +74,7 @@ def dot_precision(dtype: torch.dtype) -> str:
     """float32 products follow torch's own switch for TF32. AMD has native float32 matrix instructions."""
     if dtype != torch.float32 or family() == "amd":
         return "ieee"
-    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "tf32x3"
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "split"
 
 
 def without_spills() -> dict[str, int]:

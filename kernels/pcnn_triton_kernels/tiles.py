@@ -8,18 +8,24 @@ from torch import Tensor
 from pcnn_triton_kernels import runtime
 from pcnn_triton_kernels.taps import Taps
 
-_FULL_GPU = 1000  # programs: several for each of an H100's 132 multiprocessors
+_MULTIPROCESSORS = 132  # of an H100
+_FULL_GPU = 1000  # programs
 
 
 class Tile(NamedTuple):
-    rows: int  # (point, tap) pairs or points that one program owns
+    rows: int  # (point, line of taps) pairs or points that one program owns
     columns: int  # points visited in one step
     channels: int
     warps: int
     all_registers: bool = False  # see `runtime.without_spills`
+    line: int = 1  # taps that are evaluated together, since they differ only along the last axis
 
     def channel_blocks(self, values: Tensor) -> int:
         return -(-values.shape[-1] // self.channels)
+
+
+PRODUCT = Tile(128, 32, 128, 8)  # its `columns` are the terms of a step, and its `channels` the result's columns
+PRODUCT_STAGES = 3
 
 
 def power_of_2(least: int) -> int:
@@ -39,7 +45,12 @@ def _block(values: Tensor, most: int) -> int:
 
 
 def _is_triple(values: Tensor) -> bool:
-    return runtime.dot_precision(values.dtype) == "tf32x3"
+    return runtime.dot_precision(values.dtype) == "split"
+
+
+def _line(taps: Taps) -> int:
+    """Longer lines would not fit in registers."""
+    return taps.grid[-1] if taps.grid and taps.grid[-1] <= 3 and not taps.has_derivatives else 1
 
 
 def for_sum(taps: Taps, has_residual: bool, values: Tensor, rows_are_targets: bool) -> Tile:
@@ -47,13 +58,15 @@ def for_sum(taps: Taps, has_residual: bool, values: Tensor, rows_are_targets: bo
     # Without taps each row is another point, so fewer rows keep the program's box small.
     has_taps = rows_are_targets and taps.total >= 8
     if family == "interpreter":  # it pays by the operation, whatever the size
-        return Tile(2048 if has_taps else 256, 256, _block(values, 128), 4)
+        return Tile(1024 if has_taps else 256, 256, _block(values, 128), 4, line=_line(taps))
     if family == "amd":
         return Tile(64 if values.dtype == torch.float64 or not has_taps else 128, 16, _block(values, 64), 4)
     if values.dtype == torch.float64:
         return Tile(16, 16, 16, 2, all_registers=True)
     is_plain = not has_residual and not taps.has_derivatives
     is_whole = values.shape[-1] % 16 == 0
+    if family == "hopper" and is_plain:
+        return Tile(16, 16, _block(values, 32), 1, line=_line(taps))
     if family == "hopper":
         is_regular = is_plain and (is_whole or not _is_triple(values))
         return Tile(128 if has_taps and is_regular else 64, 16, _block(values, 64), 4)
@@ -73,9 +86,14 @@ def for_forces(values: Tensor) -> Tile:
     return Tile(64, 16, _block(values, 32), 4, all_registers=family != "hopper")
 
 
+def depth_parts(programs: int) -> int:
+    """Among how many programs a product shares its terms, where it would otherwise have these `programs`."""
+    return max(_MULTIPROCESSORS // programs, 1)
+
+
 def for_narrow_sum(channels: int) -> Tile:
     """One (target, source) pair for each lane of a warp."""
     family = runtime.family()
     if family == "interpreter":
         return Tile(256, 256, 4, 1)
-    return Tile(8, 8, 4, 1) if family == "amd" else Tile(8, 4, 4, 1, all_registers=channels > 1)
+    return Tile(8, 8, 4, 1) if family == "amd" else Tile(4, 8, 4, 1, all_registers=channels > 1)

@@ -58,8 +58,11 @@ def tile(points: Tensor, tiling: Tiling, largest: int) -> None:
     bound_levels(tiling, 1)
 
 
-def sort_large_cells(points: Tensor, tiling: Tiling, largest: int, smallest: int) -> tuple[Tensor, int]:
-    """Cut cells down to the `smallest` size. Returns the points in their new order, and the size left to cut."""
+def sort_large_cells(points: Tensor, tiling: Tiling, largest: int, smallest: int, slabs: int = 2) -> tuple[Tensor, int]:
+    """Cut cells into `slabs` at a time, down to the `smallest` size.
+
+    Returns the points in their new order, and the size left to cut.
+    """
     count, clouds = points.shape[0], tiling.ptr.shape[0] - 1
     is_dense, run = largest * clouds == count, 1 << (largest - 1).bit_length()
     is_crossed = clouds > 1 and not (is_dense and largest == run)
@@ -73,12 +76,12 @@ def sort_large_cells(points: Tensor, tiling: Tiling, largest: int, smallest: int
         # A cloud crosses at most one multiple of `run`: sorting it first makes that cut a spatial one too.
         _sort_runs(*sorted_by, 0, count, largest if is_dense else count, mixed=not is_dense)
     while run > smallest:
-        whole = count - count % run
+        whole, slab = count - count % run, max(run // slabs, smallest)
         mixed = clouds > 1 and not (is_dense and largest % run == 0)
         _sort_runs(*sorted_by, 0, whole, run, mixed)
-        if count - whole > run // 2:
+        if count - whole > slab:
             _sort_runs(*sorted_by, whole, count, count - whole, mixed)
-        run //= 2
+        run = slab
     return coords.T, run
 
 

@@ -8,10 +8,11 @@ from pcnn_triton.backends import tiling as tilings
 from pcnn_triton.backends.interface import Chunk, Pairs, Sampling, Taps
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton_kernels import farthest_points as sampling
-from pcnn_triton_kernels import forces, gaussian_sum, kd_sort, runtime
+from pcnn_triton_kernels import forces, gaussian_sum, kd_sort, products, runtime
 from pcnn_triton_kernels.arguments import Points, Problem, Side
 
 NAME = "triton"
+_SLABS = 32  # each round of cuts costs a dozen launches, and the kernel's own cuts make the slabs square again
 
 
 class TritonPairs(Pairs):
@@ -31,6 +32,9 @@ class TritonPairs(Pairs):
     def scatter_chunk(self, values: Tensor, chunk: Chunk, total: Tensor | None) -> Tensor:
         return gaussian_sum.scatter(_operand(values), self._problem, chunk, total)
 
+    def multiply(self, left: Tensor, right: Tensor) -> Tensor:
+        return products.multiply(left, right) if products.is_faster(left, right) else left.mm(right)
+
     def forces_chunk(
         self, left: Tensor, right: Tensor, chunk: Chunk, to_targets: bool, on_sources: Tensor | None
     ) -> Tensor | None:
@@ -44,7 +48,7 @@ pairs = TritonPairs
 
 
 def tile(points: Tensor, tiling: Tiling, largest: int) -> None:
-    points, run = tilings.sort_large_cells(points, tiling, largest, kd_sort.RUN)
+    points, run = tilings.sort_large_cells(points, tiling, largest, kd_sort.RUN, _SLABS)
     kd_sort.kd_sort(points, tiling.order, tiling.cloud, tiling.coords, tiling.boxes, run, tilings.SMALLEST_CELL)
     tilings.bound_levels(tiling, 2)
 

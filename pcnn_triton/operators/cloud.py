@@ -19,6 +19,7 @@ from pcnn_triton.operators.grid import Grid
 from pcnn_triton.operators.layout import Layout, read_layout
 from pcnn_triton.operators.rounding import COARSE_ROUNDING, rounding_in_sigmas, warn_if_coarse
 from pcnn_triton.ops import gaussian_sum
+from pcnn_triton.ops.constants import full, shared
 from pcnn_triton.ops.dispatch import may_keep, needs_gradient
 from pcnn_triton.ops.geometry import Geometry, Order
 from pcnn_triton.ops.tile import tile
@@ -108,14 +109,14 @@ class Cloud:
         if not points.numel():
             return
         may_merge = self.backend != "reference" and self.layout.largest >= repeats.FEWEST_POINTS_TO_MERGE
-        figures = [repeats.is_worth_merging(self.tiling).to(self.shared_sigma.dtype)] if may_merge else []
+        figures = repeats.count_copies(self.tiling) if may_merge else []
         if checked_as:
             figures += [*points.aminmax(), *self.shared_sigma.detach().aminmax()]
         numbers = torch.stack(figures).tolist() if figures else []
-        self._has_repeats = may_merge and bool(numbers.pop(0))
+        self._has_repeats = may_merge and repeats.is_worth_merging(len(self.packed_points), *numbers[:2])
         if not checked_as:
             return
-        low, high, least_sigma, most_sigma = numbers
+        low, high, least_sigma, most_sigma = numbers[-4:]
         if not -math.inf < low <= high < math.inf:
             checks.finite_points(checked_as, self.layout.unpack(points))
         if not 0 < least_sigma <= most_sigma < math.inf:
@@ -209,22 +210,22 @@ class Cloud:
     def grid_offsets(self, grid: Grid | None, dtype: torch.dtype) -> Tensor:
         """`[L,D]` on the cloud's device. None is one centred tap."""
         if grid is None:
-            return self._constant((grid, dtype), lambda: self.shared_sigma.new_zeros((1, self.dims), dtype=dtype))
-        return self._constant((grid, dtype), lambda: grid.offsets(self.dims, dtype, self.shared_sigma.device))
+            return self._constant(full, (1, self.dims), 0.0, dtype)
+        return self._constant(Grid.offsets, grid, self.dims, dtype)
 
     def scalar(self, value: float, dtype: torch.dtype) -> Tensor:
-        return self._constant((value, dtype), lambda: self.shared_sigma.new_full((), value, dtype=dtype))
+        return self._constant(full, (), value, dtype)
 
-    def _constant(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
-        """Made once for all the layers on this cloud and on those derived from it."""
+    def _constant(self, make: Callable[..., Tensor], *arguments: Hashable) -> Tensor:
+        """Made once for all the layers on this cloud and on those derived from it, even in a CUDA graph."""
         if torch.compiler.is_compiling():
-            return make()
-        constant = self._constants.get(key)
+            return make(*arguments, self.shared_sigma.device)
+        constant = self._constants.get(arguments)
         if constant is None:
             with _outside_inference_mode():
-                constant = make()
+                constant = shared(make, self.shared_sigma, *arguments)
             if len(self._constants) < _MOST_CONSTANTS and may_keep(constant):
-                self._constants[key] = constant
+                self._constants[arguments] = constant
         return constant
 
     def distinct(self) -> "tuple[Cloud, repeats.Repeats] | None":
@@ -315,7 +316,7 @@ def _widened(tiling: Tiling, dtype: torch.dtype) -> Tiling:
 def _read_sigma(sigma: float | Tensor, points: Tensor, layout: Layout) -> Tensor:
     if not isinstance(sigma, Tensor):
         checks.number("sigma", sigma)
-        return points.new_full((), sigma)
+        return shared(full, points, (), sigma, points.dtype)
     checks.float_tensor("sigma", sigma, None if sigma.ndim == 0 else points.device)
     if sigma.ndim > 1 or (sigma.ndim == 1 and sigma.shape[0] != layout.clouds):
         raise ValueError(f"sigma must be a scalar or have shape [{layout.clouds}], but got {list(sigma.shape)}")

@@ -24,7 +24,7 @@ def block_diagonal(weight: Tensor, groups: int) -> Tensor:
     if groups == 1:
         return weight
     is_own = torch.eye(groups, dtype=torch.bool, device=weight.device)[:, None, :, None]
-    return weight.unflatten(2, (groups, -1))[:, None].where(is_own, 0).flatten(3).flatten(1, 2)
+    return torch.unflatten(weight, 2, (groups, -1))[:, None].where(is_own, 0).flatten(3).flatten(1, 2)
 
 
 def bundles(values: Tensor, weight: Tensor, groups: int) -> list[tuple[Tensor, Tensor]]:

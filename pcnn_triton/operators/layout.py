@@ -1,14 +1,17 @@
 """The three ways to arrange a batch, reduced to one: packed rows, each with its cloud's number."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pcnn_triton._common import checks
+from pcnn_triton.ops.constants import shared
 from pcnn_triton.ops.segments import segment_max, segment_mean
 
 MAX_POINTS = 2**31 - 2**20
+_MOST_SHARED_POINTS = 1 << 17
 
 
 class Layout(NamedTuple):
@@ -65,7 +68,13 @@ class Layout(NamedTuple):
         return self.batch.new_zeros(self.clouds).index_add(0, self.batch, torch.ones_like(self.batch))
 
 
-def dense_layout(shape: tuple[int, ...], device: torch.device) -> Layout:
+def dense_layout(shape: tuple[int, ...], like: Tensor) -> Layout:
+    if not torch.compiler.is_compiling() and checks.is_certain(math.prod(shape) <= _MOST_SHARED_POINTS):
+        return shared(_dense_layout, like, shape)
+    return _dense_layout(shape, like.device)
+
+
+def _dense_layout(shape: tuple[int, ...], device: torch.device) -> Layout:
     clouds = shape[0] if len(shape) == 2 else 1
     size, numbers = shape[-1], torch.arange(clouds + 1, device=device)
     batch = numbers.as_strided((clouds, size), (1, 0)).flatten().contiguous()
@@ -92,7 +101,7 @@ def read_layout(
     prefix = "" if name == "points" else f"{name}_"
 
     if batch is None and ptr is None:
-        layout = dense_layout(tuple(points.shape[:-1]), points.device)
+        layout = dense_layout(tuple(points.shape[:-1]), points)
     elif points.ndim != 2:
         raise ValueError(
             f"with {prefix}batch or {prefix}ptr, {name} must have shape [P,D], but got {list(points.shape)}"

@@ -83,7 +83,7 @@ class Moments:
         """`[N,1] → [Q,terms,terms]`: `Σ_i weights_i G_σ(y - x_i) term(u) term(u)ᵀ`."""
         basis = self._basis
         taps = self._gather(weights, basis.orders, 2 * self._degree)[:, :, 0]
-        return (taps @ self._from_taps[basis.products].T).unflatten(1, (basis.terms, basis.terms))
+        return torch.unflatten(taps @ self._from_taps[basis.products].T, 1, (basis.terms, basis.terms))
 
     def weighted_sum(self, polynomial: Tensor, values: Tensor) -> Tensor:
         """`[Q,terms], [N,C] → [Q,C]`: `Σ_i polynomial(u) G_σ(y - x_i) values_i`."""

@@ -31,12 +31,19 @@ class Repeats(NamedTuple):
         return select_rows(select_rows(values, self.owners), self.pieces)
 
 
-def is_worth_merging(tiling: Tiling) -> Tensor:
-    """Whether many points have a few copies, or a few have very many. The tiling puts copies in the same leaves."""
-    leaves = tiling.coords[:, :-LEAF].unflatten(1, (-1, LEAF))
-    is_copy = (leaves[:, :, 1 :: LEAF - 2] == leaves[:, :, :1]).all(0)  # each leaf's second and last, of its first
-    copies, whole_leaves = is_copy.count_nonzero(), is_copy.all(1).count_nonzero()
-    return (copies > is_copy.numel() // 8) | (whole_leaves * LEAF > 2 * len(tiling.order) ** 0.5)
+def count_copies(tiling: Tiling) -> list[Tensor]:
+    """How many of the leaves' second and last points repeat their first, and in how many leaves both do.
+
+    The tiling puts copies in the same leaves.
+    """
+    leaves = tiling.coords[:, :-LEAF].unfold(1, LEAF, LEAF)
+    is_copy = (leaves[:, :, 1 :: LEAF - 2] == leaves[:, :, :1]).all(0).to(leaves.dtype)
+    return [is_copy.sum(), is_copy.amin(1).sum()]
+
+
+def is_worth_merging(points: int, copies: float, whole_leaves: float) -> bool:
+    """Whether many points have a few copies, or a few have very many."""
+    return copies > points // LEAF // 4 or whole_leaves * LEAF > 2 * points**0.5
 
 
 def find_repeats(points: Tensor, batch: Tensor) -> Repeats:

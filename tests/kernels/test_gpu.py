@@ -2,15 +2,18 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
 import pcnn_triton as pcnn
+from pcnn_triton import io
 from tests.support.compare import conv_rows_in_float64, convolution, error, evaluate, layer_inputs, shapes
 from tests.support.folders import write_balls
 from tests.support.networks import MODELS, small_model
 from tests.support.precision import matmul_precision
 from tests.support.subprocesses import run_python
+from tests.support.surveys import CLASSES, write_surveys
 
 gpu = pytest.mark.gpu
 
@@ -92,3 +95,14 @@ def test_the_commands_run_on_the_gpu(task, tmp_path):
         for device in ("cuda", "cpu")
     ]
     assert losses[0] == pytest.approx(losses[1], rel=0.05)
+
+
+@gpu
+def test_a_scene_is_learned_on_the_gpu_and_labelled_as_on_the_cpu(tmp_path):
+    pytest.importorskip("accelerate")
+    data, run = write_surveys(tmp_path / "data", ("train/a.npz", "train/b.npz", "test/c.npz")), tmp_path / "run"
+    recipe = "--classes", *CLASSES, "--voxel-size", 0.4, "--steps", 120
+    assert "1 × cuda" in run_python("-m", "pcnn_triton", "train", "scene", data, "--out", run, *recipe).stderr
+    on_gpu, on_cpu = (pcnn.Predictor(run, device)(data / "test/c.npz").codes for device in ("cuda", "cpu"))
+    truth = io.read(data / "test/c.npz").columns["classification"]
+    assert (on_gpu == on_cpu).mean() > 0.999 and (on_gpu == truth)[np.isin(truth, (2, 6))].mean() > 0.9

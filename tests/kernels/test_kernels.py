@@ -71,7 +71,8 @@ def test_deep_trees(triton_backend, count):
 
 
 @pytest.mark.parametrize("layout", ["single", "dense", "packed"])
-def test_the_sorting_kernel_makes_the_same_cells_as_torch(triton_backend, layout):
+def test_the_sorting_kernel_makes_the_same_cells_as_torch(triton_backend, monkeypatch, layout):
+    monkeypatch.setattr("pcnn_triton.backends.triton_backend._SLABS", 2)
     points = torch.rand(3, 700, 3).double()
     points, batch = (points, None) if layout == "dense" else (points.flatten(0, 1), None)
     batch = torch.randint(3, (2100,)) if layout == "packed" else None
@@ -126,3 +127,14 @@ def test_no_integer_overflows_when_only_the_last_box_is_near(triton_backend, mon
     points = torch.arange(512.0)[:, None].expand(-1, 2)
     inputs = layer_inputs(points, 5, 5, sigma=0.5)
     assert_matches_reference(convolution(query=points[-2:], extension="uniform"), inputs, triton_backend)
+
+
+@pytest.mark.parametrize("sizes", [[5000], [2100, 30, 2900]])
+def test_slabs_cost_about_as_many_pairs_as_halves(triton_backend, sizes):
+    points, ptr = shapes(1, sum(sizes))[0], torch.tensor([0, *sizes], device="cpu").cumsum(0)
+    ours, torchs = (pcnn.Cloud(points, 0.015, ptr=ptr, backend=name) for name in (triton_backend, "torch"))
+    assert torch.equal(ours.layout.batch[ours.tiling.order], ours.tiling.cloud)
+    assert torch.equal(ours.tiling.coords[:, : len(points)].T, points[ours.tiling.order])
+    with torch.device("cpu"):
+        evaluated = [work.count_pairs(cloud, cloud, rows=128).evaluated for cloud in (ours, torchs)]
+    assert evaluated[0] < 1.1 * evaluated[1]
