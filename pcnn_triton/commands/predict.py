@@ -52,7 +52,7 @@ def run(
                     continue
                 if not as_json:
                     print(f"{path}: {target or prediction.likeliest(_SHOWN_CLASSES)}\n", end="", flush=True)
-                answer = {"label": prediction.label, "probabilities": prediction.probabilities}
+                answer = {name: getattr(prediction, name) for name in ("label", "probabilities", "unfamiliar")}
                 entry = {"file": str(path)} | ({"output": str(target)} if target else answer)
                 is_drawn = picture and len(outcomes) < _DRAWN_FILES
                 outcomes.append((index, entry, task.panel(path.name, file, prediction, options) if is_drawn else None))

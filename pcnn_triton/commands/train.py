@@ -64,6 +64,9 @@ def run(
         try:
             with console.progress("Training", is_main) as update:
                 trainer.run(Report(note, update))
+            if is_main:
+                with console.progress("Finishing") as update:
+                    training.finish(trainer.average, Report(note, update))
         except KeyboardInterrupt:
             again = shlex.join(["pcnn", "train", task, str(data), "--out", str(out), "--resume"])
             again += (" --cpu" if cpu else "") + ("" if precision == "auto" else f" --precision {precision}")

@@ -31,7 +31,7 @@ class Predictor:
     def __init__(self, run: str | os.PathLike[str], device: torch.device | str | None = None) -> None:
         self.task = read_task(RunFolder(run))
         self.config = self.task.config
-        self.model, progress = self.task.folder.read_model(self.task.build)
+        self.model, progress = self.task.read_model()
         self.model.to(device or default_device())
         planned, done = self.config.schedule.epochs, progress.get("done", 1)
         self.epochs = progress.get("epoch", planned or 0)
@@ -56,6 +56,9 @@ def predict(
     units: str | None = None,
 ) -> Prediction:
     """A run's answer for one shape or scene, in any units and position. For many, keep a `Predictor`.
+
+    A classifier's answer has a `label` and `probabilities`. Its `unfamiliar` is true for a shape unlike the training
+    data, whose label is only a guess, and None if the run has no calibration.
 
     Args:
         run: a folder that `pcnn train` wrote.

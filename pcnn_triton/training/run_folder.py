@@ -36,11 +36,12 @@ class RunFolder:
         self.weights = self.path / "weights.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.history = self.path / "shapes.safetensors"
+        self.calibration = self.path / "calibration.safetensors"
         self.metrics = self.path / "metrics.csv"
         self.curves = self.path / "curves.png"
         # The config is last, so that a deletion which is cut short never leaves weights without it.
         results = self.metrics, self.curves, self.path / "confusion.png"
-        self._files = self.weights, self.checkpoint, *results, self.history, self.config
+        self._files = self.calibration, self.weights, self.checkpoint, *results, self.history, self.config
 
     def existing(self) -> list[Path]:
         return [file for file in self._files if file.exists()]
@@ -101,7 +102,7 @@ def _replacing(path: Path) -> Iterator[Path]:
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
     on_host = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    contents = save(on_host, {"progress": json.dumps(progress), "checksum": _checksum(on_host)})
+    contents = save(on_host, {"progress": json.dumps(progress), "checksum": checksum(on_host)})
     with _replacing(path) as temporary:
         temporary.write_bytes(contents)
 
@@ -115,17 +116,17 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         progress = json.loads(notes.get("progress", "{}"))
     except (SafetensorError, ValueError) as error:
         raise InputError(f"{path} is damaged: {error}") from error
-    if "checksum" in notes and notes["checksum"] != _checksum(tensors):
+    if "checksum" in notes and notes["checksum"] != checksum(tensors):
         raise InputError(f"{path} is damaged: its checksum is wrong")
     if "checksum" not in notes and progress.get("step") not in (0, 1) and (name := _find_ruined(tensors)):
         raise InputError(f"{path} is damaged: {name} is all zero or not finite")
     return tensors, progress
 
 
-def _checksum(tensors: dict[str, Tensor]) -> str:
+def checksum(tensors: dict[str, Tensor]) -> str:
     total = 0
     for name in sorted(tensors):
-        total = zlib.crc32(tensors[name].detach().reshape(-1).view(torch.uint8).numpy().data, total)
+        total = zlib.crc32(tensors[name].detach().cpu().reshape(-1).view(torch.uint8).numpy().data, total)
     return f"{total:08x}"
 
 

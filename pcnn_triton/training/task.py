@@ -48,9 +48,17 @@ class Prediction:
     normals: np.ndarray | None = None  # float32 unit vectors; NaN for a row that is left out
     codes: np.ndarray | None = None  # int32: each scene point's class, as its first code; -1 for a row that is left out
     confidence: np.ndarray | None = None  # float32: that class's probability
+    unfamiliar: bool | None = None  # the shape is unlike the training data; None if the run has no calibration
 
     def likeliest(self, count: int) -> str:
-        return ", ".join(f"{name} {share:.1%}" for name, share in list((self.probabilities or {}).items())[:count])
+        ranked = list((self.probabilities or {}).items())[:count]
+        text = ", ".join(f"{name} {_percentage(share)}" for name, share in ranked)
+        return f"unfamiliar; {text}" if self.unfamiliar else text
+
+
+def _percentage(share: float) -> str:
+    """Rounding must not make an answer look certain."""
+    return ">99.9%" if share > 0.999 else "<0.1%" if share < 0.001 else f"{share:.1%}"
 
 
 class TrainingSet(ABC):
@@ -78,6 +86,9 @@ class TrainingSet(ABC):
     def store(self) -> None:  # noqa: B027
         """Adds to the run folder what it lacks of the data."""
 
+    def finish(self, model: nn.Module, report: Report) -> None:  # noqa: B027
+        """Adds to the run folder what it lacks of the final model. Only one process does this."""
+
 
 class Task(ABC):
     name: ClassVar[str]
@@ -100,6 +111,10 @@ class Task(ABC):
     @abstractmethod
     def resume(self, data: Path, options: Options, report: Report) -> TrainingSet:
         """Refuses data or options that are not those of the run."""
+
+    def read_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        """As the folder's, with whatever else the task needs from there to answer."""
+        return self.folder.read_model(self.build)
 
     def sizes(self) -> tuple[Any, ...]:
         """The network's positional arguments."""
@@ -173,3 +188,7 @@ def table(totals: dict[str, float], rows: dict[str, float]) -> str:
     width = max(map(len, rows), default=0)
     lines = [f"  {name:{width}}  {value:7.2%}" for name, value in rows.items()]
     return "\n".join([*(f"{name:18}{value:.2%}" for name, value in totals.items()), "", *lines])
+
+
+def listed(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -11,7 +11,7 @@ import torch
 
 import pcnn_triton
 from pcnn_triton import io
-from tests.support.folders import CLASSES, ball, pcnn, write_classes
+from tests.support.folders import CLASSES, ball, pcnn, write_balls, write_classes
 
 pytestmark = pytest.mark.usefixtures("quick_training")
 
@@ -61,6 +61,24 @@ def test_a_run_starts_from_another_s_weights(classified, console, tmp_path):
     )
     assert "another folder" in console.refusal(*train, run, "--overwrite")
     assert console.json("eval", tmp_path / "tuned", data)["shapes"] == 12
+
+
+def test_a_run_starts_from_one_with_other_classes(classified, console, tmp_path):
+    data, run = shutil.copytree(classified[1], tmp_path / "data"), tmp_path / "run"
+    (data / "cone").rename(data / "funnel")
+    train = "train", "classify", data, "--out", run
+    console(*train, "--start-from", classified[0], "--epochs", 20, "--batch-size", 28, "--turn", "any")
+    assert "lacks funnel" in console.messages
+    scores = console.json("eval", run, data)
+    assert set(scores["classes"]) == {"funnel", CLASSES[1]} and scores["accuracy"] >= 0.8
+    console(*train, "--resume")
+
+
+@pytest.mark.parametrize("task", [["classify"], ["segment"], ["normals"], ["normals", "--preset", "paper"]], ids=str)
+def test_every_task_on_shapes_trains_for_a_time(task, console, tmp_path):
+    data, run = write_balls(tmp_path / "data"), tmp_path / "run"
+    console("train", *task, data, "--out", run, "--minutes", 0.01, "--batch-size", 2)
+    assert pcnn_triton.Predictor(run).config.schedule.minutes == 0.01
 
 
 def test_user_errors_are_one_line_and_lose_nothing(classified, console, tmp_path, monkeypatch):

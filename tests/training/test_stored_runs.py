@@ -36,6 +36,7 @@ def test_stored_runs_still_predict_keep_their_split_and_resume(stored, task, con
     assert scores["loss"] == pytest.approx(json.loads((stored / "losses.json").read_text())[task], rel=1e-3)
     console("train", task, stored / "shapes.npz", "--out", stored / task, "--resume", "--cpu")
     assert [row["epoch"] for row in results(stored / task)[1]] == list(range(1, 21))
+    assert (stored / task / "calibration.safetensors").exists() == (task == "classify")
 
 
 def test_a_stored_normals_run_still_predicts_keeps_its_split_and_resumes(stored, console):

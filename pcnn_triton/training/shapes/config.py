@@ -20,6 +20,7 @@ class ShapePreset(Preset):
     augmentation: Augmentation
     points: int = 1024
     least_steps: int = 1000  # a small data set gets more epochs, to reach this
+    least_unturned_steps: int | None = None  # instead, if the shapes are at most mirrored, which is easier
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,10 @@ class ShapeConfig(Config):
     def choices(self) -> Options:
         nested = vars(self.preprocessing) | vars(self.augmentation) | vars(self.source)
         return super().choices() | nested | {"validation": self.source.validation_share}
+
+    @property
+    def folded_classes(self) -> list[str]:
+        return [name.casefold() for name in self.classes]
 
     def class_numbers(self, classes: tuple[str, ...]) -> np.ndarray:
         """The run's number for each of these classes, matched by name, or -1."""

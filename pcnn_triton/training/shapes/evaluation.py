@@ -56,7 +56,7 @@ def evaluate(task: "ShapeTask", model: nn.Module, data: Path, exam: Exam, is_dra
     shapes = _thinned(task, shapes, trial) if is_thinned else map(task.with_truth, shapes)
     with trusting(is_trusted):
         for group in groups(task.ask(shape, trial.points, up, trial.seed) for shape in shapes):
-            results = task.results(model, group, trial.votes, trial.seed)
+            results = task.examine(model, group, trial.votes, trial.seed)
             for question, (answer, record) in zip(group, results, strict=True):
                 if is_drawn and task.per_point and len(records) % stride == 0:
                     examples.append(task.example(question, answer, task.scores([record], published)))
@@ -64,6 +64,7 @@ def evaluate(task: "ShapeTask", model: nn.Module, data: Path, exam: Exam, is_dra
                     examples, stride = examples[::2], 2 * stride
                 records.append(record)
     scores = {"split": selection.name} | vars(trial) | task.summary(records, published)
+    scores |= task.findings(records, selection.origins)
     sampling = f", up to {trial.points:,} points each" if is_thinned else ""
     votes = f", {trial.votes} votes" if trial.votes > 1 else ""
     text = f"{len(records):,} shapes ({selection.name}){sampling}{votes}\n{task.text(scores, published)}"

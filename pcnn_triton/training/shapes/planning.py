@@ -15,7 +15,7 @@ from pcnn_triton.training.run_folder import RunFolder
 from pcnn_triton.training.shapes import format1, splitting
 from pcnn_triton.training.shapes.config import Preprocessing, Provenance, ShapeChoices, ShapeConfig, place
 from pcnn_triton.training.shapes.training_set import ShapeSet, steps_per_epoch
-from pcnn_triton.training.task import Report
+from pcnn_triton.training.task import Report, listed
 
 if TYPE_CHECKING:
     from pcnn_triton.training.shapes.task import ShapeTask
@@ -28,9 +28,10 @@ def begin(
     data = kind.load(path, choices.points or kind.presets[choices.preset].points, choices, report)
     if start:
         earlier = format1.history_of(start.folder, start.config, start.per_point, path).history
-        if start.answers_by_class:
-            for shapes in filter(None, (data.train, data.validation)):
-                start.require_trained(data.classes, shapes.labels, path)
+        labels = [label for shapes in filter(None, (data.train, data.validation)) for label in shapes.labels]
+        if new := start.untrained(data.classes, np.array(labels, np.int64)):
+            report.note(f"{start.folder.path} lacks {listed(new)}, so the new run has only the classes of {path}.")
+        elif start.answers_by_class:
             data = _with_classes_of(start.config, data)
         if not earlier.is_complete and data.validation is None:
             report.note(f"No shapes are held out, since {start.folder.path} has no record of those it was trained on.")
@@ -61,9 +62,12 @@ def plan(
     """`data` is already split."""
     preset, training, validation = kind.presets[choices.preset], data.train, data.validation
     assert training is not None
-    schedule = preset.schedule
+    if start and start.config.preset == choices.preset:  # which may have been another size in its day
+        preset = dataclasses.replace(preset, options=start.config.options)
+    schedule, augmentation = preset.schedule, _augmentation(kind, data, choices)
     if schedule.epochs:
-        needed = math.ceil(preset.least_steps / steps_per_epoch(training, choices.batch_size or schedule.batch_size))
+        least = (augmentation.turn in ("none", "mirror") and preset.least_unturned_steps) or preset.least_steps
+        needed = math.ceil(least / steps_per_epoch(training, choices.batch_size or schedule.batch_size))
         schedule = dataclasses.replace(schedule, epochs=max(schedule.epochs, needed))
     points = min(choices.points or preset.points, _largest(training, validation))
     content = splitting.digest(training, validation), len(training), len(validation or ()), choices.validation
@@ -72,7 +76,7 @@ def plan(
         **choices.settings(kind.name, dataclasses.replace(preset, schedule=schedule)),
         classes=data.classes,
         preprocessing=Preprocessing(points, choices.up or data.up),
-        augmentation=_augmentation(kind, data, choices),
+        augmentation=augmentation,
         source=source,
     )
     return kind.completed(config, training, choices, start.config if start else None)

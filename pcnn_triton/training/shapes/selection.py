@@ -28,6 +28,7 @@ class Selection:
         self._is_listed = self._split in ("test", "validation") and bool(reader.sources(self._split))
         self._sources = reader.sources(self._split if self._split and self._is_listed else "train")
         self._chosen, self._passed, self._has_new = 0, 0, False
+        self.origins: list[dict[str, str | int]] = []  # of the shapes so far
         if not self._sources or (self._split == "test" and not self._is_listed):
             raise self._nothing()
         if not history.is_complete and not self._is_listed and self._split != "train":
@@ -48,9 +49,13 @@ class Selection:
         number, left_out = functools.cache(self._class_number), 0
         for done, source in enumerate(self._sources):
             progress(done, len(self._sources))
-            for shape in filter(self._takes, self._reader.shapes(source)):
-                left_out += shape.left_out
-                yield dataclasses.replace(shape, label=number(shape.label))
+            for index, shape in enumerate(self._reader.shapes(source)):
+                if self._takes(shape):
+                    left_out += shape.left_out
+                    self.origins.append({"file": str(source.path)})
+                    if source.label is None:  # a file of many shapes
+                        self.origins[-1]["index"] = index
+                    yield dataclasses.replace(shape, label=number(shape.label))
         if not self._chosen:
             raise self._nothing()
         self._reader.warn_of_rows(left_out)

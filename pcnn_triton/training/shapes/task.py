@@ -26,7 +26,8 @@ from pcnn_triton.training.shapes import batches, evaluation, planning
 from pcnn_triton.training.shapes.batches import Batch
 from pcnn_triton.training.shapes.config import SPARE_POINTS, Provenance, ShapeChoices, ShapeConfig, ShapePreset
 from pcnn_triton.training.shapes.questions import Question, Record, ask
-from pcnn_triton.training.task import Evaluation, Prediction, Report, Scores, Task, TrainingSet
+from pcnn_triton.training.shapes.transfer import NamedAxis, carry_over
+from pcnn_triton.training.task import Evaluation, Prediction, Report, Scores, Task, TrainingSet, listed
 
 _FEWEST_TO_ANSWER = 4
 _DRAWN_SHAPES, _DRAWN_POINTS = 6, 20_000
@@ -85,6 +86,19 @@ class ShapeTask(Task):
         """A new run's config with the task's own settings. It refuses data that has nothing to teach."""
         return config
 
+    def named_axes(self) -> dict[str, NamedAxis]:
+        """The weights whose sizes depend on the data's classes or parts."""
+        return {}
+
+    def build_from(self, start: Task) -> nn.Module:
+        assert isinstance(start, ShapeTask)
+        earlier, model = super().build_from(start), self.build()
+        carry_over(earlier, start.named_axes(), model, self.named_axes())
+        return model
+
+    def calibrate(self, model: nn.Module, training: Shapes, validation: Shapes | None, report: Report) -> None:
+        """Keeps in the run folder how far the final model can be trusted."""
+
     def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
         """A training batch of the chosen shapes."""
         own = self.config.preprocessing
@@ -126,8 +140,8 @@ class ShapeTask(Task):
         means = zip((total / votes).split(rows), questions, strict=True)
         return [self.tally(mean.numpy(), question) for mean, question in means], outputs, batch
 
-    def answer(self, model: nn.Module, question: Question, votes: int) -> np.ndarray:
-        """The classes' probabilities, or a part or normal for each row of the file."""
+    def answer(self, model: nn.Module, question: Question, votes: int) -> Any:
+        """A verdict on the class, or a part or normal for each row of the file."""
         (answer,), _, _ = self.vote(model, [question], votes, 0)
         return answer
 
@@ -138,12 +152,20 @@ class ShapeTask(Task):
         pairs = zip(answers, questions, strict=True)
         return [(answer, self.record(answer, question.shape) | {"loss": loss}) for answer, question in pairs]
 
+    def examine(self, model: nn.Module, questions: list[Question], votes: int, seed: int) -> list[Any]:
+        """`results`, with what only `eval` takes the time to record."""
+        return self.results(model, questions, votes, seed)
+
+    def findings(self, records: list[Record], origins: list[dict[str, str | int]]) -> Scores:
+        """The scores that only `eval` gives. `origins` says where each record's shape is stored."""
+        return {}
+
     def with_truth(self, shape: Shape) -> Shape:
         """A whole shape, with what its answer is scored against."""
         return shape
 
     @abstractmethod
-    def record(self, answer: np.ndarray, shape: Shape) -> Record: ...
+    def record(self, answer: Any, shape: Shape) -> Record: ...
 
     @abstractmethod
     def scores(self, records: list[Record], published: str | None) -> Scores:
@@ -184,7 +206,7 @@ class ShapeTask(Task):
         self.check_reading(request.up, request.columns, report)
         return request
 
-    def prediction(self, answer: np.ndarray) -> Prediction:
+    def prediction(self, answer: Any) -> Prediction:
         values: Options = {str(self.per_point): answer}
         return Prediction(**values)
 
@@ -197,12 +219,14 @@ class ShapeTask(Task):
     def trained_labels(self) -> list[int]:
         return list(range(len(self.config.classes)))
 
-    def require_trained(self, classes: tuple[str, ...], labels: np.ndarray, path: Path) -> None:
-        """Refuses labels, which index `classes`, that the run has no answer for."""
+    def untrained(self, classes: tuple[str, ...], labels: np.ndarray) -> list[str]:
+        """The names of those labels, which index `classes`, that the run has no answer for."""
         is_known = np.isin(self.config.class_numbers(classes), self.trained_labels())
-        if self.answers_by_class and (unknown := [classes[k] for k in np.unique(labels) if not is_known[k]]):
-            listed = ", ".join(unknown[:5]) + (f" and {len(unknown) - 5} more" if len(unknown) > 5 else "")
-            raise InputError(f"{path} has classes that the run was not trained on: {listed}")
+        return [classes[k] for k in np.unique(labels) if self.answers_by_class and not is_known[k]]
+
+    def require_trained(self, classes: tuple[str, ...], labels: np.ndarray, path: Path) -> None:
+        if unknown := self.untrained(classes, labels):
+            raise InputError(f"{path} has classes that the run was not trained on: {listed(unknown)}")
 
     def check_reading(self, up: str | None, columns: tuple[str, ...] | None, report: Report) -> None:
         """Says where the files are taken otherwise than the training data, or could be."""

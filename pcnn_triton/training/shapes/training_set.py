@@ -12,7 +12,7 @@ from pcnn_triton.errors import InputError
 from pcnn_triton.training.shapes import batches
 from pcnn_triton.training.shapes.questions import Question, Record, Trial, groups
 from pcnn_triton.training.shapes.splitting import History
-from pcnn_triton.training.task import TrainingSet
+from pcnn_triton.training.task import Report, TrainingSet
 
 if TYPE_CHECKING:
     from pcnn_triton.training.shapes.task import ShapeTask
@@ -62,6 +62,9 @@ class ShapeSet(TrainingSet):
     def store(self) -> None:
         if self.task.config.format > 1 and not self.task.folder.history.exists():
             self._earlier.after(self._training, self._validation).write(self.task.folder)
+
+    def finish(self, model: nn.Module, report: Report) -> None:
+        self.task.calibrate(model, self._training, self._validation, report)
 
     def check_step(self, processes: int, device: torch.device, bfloat16: bool) -> None:
         """On a CPU, a step's memory is foretold from two small ones."""

@@ -26,6 +26,7 @@ from pcnn_triton.training.shapes.batches import Batch
 from pcnn_triton.training.shapes.config import Provenance, ShapeChoices, ShapeConfig, ShapePreset
 from pcnn_triton.training.shapes.questions import Question, Record
 from pcnn_triton.training.shapes.task import ShapeTask
+from pcnn_triton.training.shapes.transfer import NamedAxis
 from pcnn_triton.training.task import Prediction, Report, Scores, table
 
 _MOST_PARTS = 1024
@@ -44,7 +45,6 @@ _PAPER = ShapePreset(models.Segmenter, {"tolerance": 1e-2}, Schedule(30, 8), _AU
 class Segment(ShapeTask):
     name = "segment"
     per_point = result_name = "parts"
-    inherited = (*ShapeTask.inherited, "parts")
     caption = "predicted, mIoU {instance_miou:.0%}"
     presets = MappingProxyType({"residual": _BEST, "paper": _PAPER})
 
@@ -73,7 +73,7 @@ class Segment(ShapeTask):
         if max(map(len, parts)) == 1:  # a shape is answered only with its class's parts, so every score would be 100%
             which = f", {ids[0]}" if len(ids) == 1 else " in each class"
             raise InputError(f"{path} has only one label{which}, {column}; --label names another column")
-        if start and len(parts) == len(start.parts) and all(map(set.issubset, map(set, parts), start.parts)):
+        if start and config.classes == start.classes and all(map(set.issubset, map(set, parts), start.parts)):
             parts = start.parts
         return dataclasses.replace(config, parts=parts)
 
@@ -105,6 +105,15 @@ class Segment(ShapeTask):
 
     def sizes(self) -> tuple[int, ...]:
         return len(self.ids), len(self.config.classes)
+
+    def named_axes(self) -> dict[str, NamedAxis]:
+        ids, categories = self.ids.tolist(), NamedAxis(1, self.config.folded_classes)
+        if self.config.network == models.ResidualSegmenter.__name__:
+            weights = {"head.weight": NamedAxis(0, ids), "context.linear.weight": categories}
+        else:
+            coarsest = len(list(self.build().get_submodule("decoder").children())) - 1
+            weights = {"head.weight": NamedAxis(2, ids), f"decoder.{coarsest}.conv.weight": categories}
+        return weights | {"head.bias": NamedAxis(0, ids)}
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
         logits = batch.through(model, category=batch.labels).float().flatten(0, -2)

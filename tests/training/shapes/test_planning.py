@@ -39,6 +39,13 @@ def test_users_shapes_are_mirrored_and_stretched_only_if_they_ask():
 
 
 @pytest.mark.parametrize(
+    ("count", "turn", "epochs"), [(10, None, 100), (72, None, 60), (72, "any", 500), (900, "any", 60)]
+)
+def test_the_default_length_suits_the_data(count, turn, epochs):
+    assert planned("classify", spheres([8] * count), turn=turn).config.schedule.epochs == epochs
+
+
+@pytest.mark.parametrize(
     ("name", "preset"),
     [(kind.name, preset) for kind in TASKS if issubclass(kind, ShapeTask) for preset in kind.presets],
 )
