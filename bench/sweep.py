@@ -23,8 +23,19 @@ from pcnn_triton_kernels.tiles import Tile
 from tests.support.precision import matmul_precision
 
 ON_GPU = inputs.DEVICE.type == "cuda"
-SHAPES = [(128, 16, 4), (64, 16, 4), (128, 32, 4), (64, 32, 4), (128, 16, 8), (32, 16, 1), (64, 16, 2), (256, 16, 8)]
-NARROW_SHAPES = [(8, 4, 1), (4, 8, 1), (16, 2, 1), (2, 16, 1), (8, 16, 4), (16, 4, 2), (32, 1, 1), (32, 4, 4)]
+# (rows, columns, warps, taps in a line)
+SHAPES = [
+    (16, 16, 1, 3),
+    (32, 16, 1, 3),
+    (16, 32, 1, 3),
+    (64, 16, 4, 3),
+    (64, 32, 4, 3),
+    (32, 16, 1, 1),
+    (128, 16, 4, 1),
+]
+NARROW_SHAPES = [
+    (*shape, 1) for shape in [(8, 4, 1), (4, 8, 1), (16, 2, 1), (2, 16, 1), (4, 16, 1), (16, 4, 2), (32, 4, 4)]
+]
 # (clouds, points, channels, direction)
 JOBS = [
     (32, 1024, 4, "gather"),
@@ -59,8 +70,8 @@ def time_tile(run, job, precision, index):
     if index is None:
         return {"tile": "rule", "ms": milliseconds(run)}
     is_narrow = job[2] <= 4
-    rows, columns, warps = (NARROW_SHAPES if is_narrow else SHAPES)[index]
-    tile, expected = Tile(rows, columns, tiles.power_of_2(job[2]), warps), run()
+    rows, columns, warps, line = (NARROW_SHAPES if is_narrow else SHAPES)[index]
+    tile, expected = Tile(rows, columns, tiles.power_of_2(job[2]), warps, line=line), run()
     with mock.patch.object(tiles, "for_narrow_sum" if is_narrow else "for_sum", return_value=tile):
         try:
             error = float((run() - expected).norm() / expected.norm())

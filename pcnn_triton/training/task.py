@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from pcnn_triton.training.config import Config, Options, Preset, given
 from pcnn_triton.training.run_folder import RunFolder
 
 Scores = dict[str, Any]  # values that JSON can hold
-Parsed = TypeVar("Parsed")
 
 
 class Report(NamedTuple):
@@ -168,7 +167,7 @@ class Task(ABC):
         return start.folder.read_model(start.build)[0].train()
 
     @classmethod
-    def parse(cls, kind: type[Parsed], options: Options) -> Parsed:
+    def parse[Parsed](cls, kind: type[Parsed], options: Options) -> Parsed:
         """The given options as a dataclass, which must have a field for each."""
         if others := given(options).keys() - {field.name for field in fields(kind)}:  # type: ignore[arg-type]
             raise InputError(f"--{min(others).replace('_', '-')} is not for {cls.name} ({', '.join(cls.presets)})")
