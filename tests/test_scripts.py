@@ -8,6 +8,7 @@ import torch
 
 import pcnn_triton_cli as cli
 from pcnn_triton.backends import torch_backend
+from tests.support.geometric import import_geometric
 from tests.support.subprocesses import run_python
 
 
@@ -62,8 +63,9 @@ def test_scene_example():
 
 
 def test_pytorch_geometric_example():
-    pytest.importorskip("torch_geometric")
-    first, *_, last = numbers(r"loss (\S+)", run_python("examples/pytorch_geometric.py").stdout)
+    import_geometric()
+    output = run_python("-m", "tests.support.geometric", "examples/pytorch_geometric.py").stdout
+    first, *_, last = numbers(r"loss (\S+)", output)
     assert last < first
 
 

@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_conte
 
 import pcnn_triton as pcnn
 from tests.support.compare import ROOT, assert_matches_reference, convolution, error, layer_inputs, shapes
+from tests.support.geometric import import_geometric
 from tests.support.networks import EVERY_NETWORK, network
 
 each_network = pytest.mark.parametrize("name", EVERY_NETWORK)
@@ -151,7 +152,7 @@ def test_the_meta_device(name):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @each_network
 def test_a_pytorch_geometric_batch_as_it_comes(name):
-    geometric = pytest.importorskip("torch_geometric.data")
+    geometric = import_geometric().data
     items = [geometric.Data(x=torch.rand(count, 2), pos=shapes(1, count)[0]) for count in (30, 50)]
     data = geometric.Batch.from_data_list(items)
     model = network(name, **{} if name == "layers" else {"extra_features": 2}).eval()

@@ -51,6 +51,18 @@ def test_a_stored_normals_run_still_predicts_keeps_its_split_and_resumes(stored,
     assert [row["epoch"] for row in results(run)[1]] == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("stored", ["format2"], indirect=True)
+def test_a_stored_scene_run_still_predicts_keeps_its_held_out_squares_and_resumes(stored, console):
+    run, tile, expected = stored / "scene", stored / "survey.laz", json.loads((stored / "scene.json").read_text())
+    with pytest.warns(UserWarning, match="unfinished"):
+        found = pcnn_triton.Predictor(run, "cpu")(tile)
+    assert found.confidence[::50] == pytest.approx(expected["confidence"], abs=2e-3)
+    assert found.codes[::50].tolist() == expected["codes"]
+    assert console.json("eval", run, tile, "--device", "cpu")["points"] == expected["held_out"]
+    console("train", "scene", tile, "--out", run, "--resume", "--cpu")
+    assert "Resuming at step 28 of 30" in console.messages
+
+
 def test_a_format_1_run_reads_its_files_as_it_did(stored, console):
     """They are meshes with concave polygons, and tables and sweeps whose columns or units are now in doubt."""
     run, data = stored / "meshes", stored / "files"
