@@ -1,6 +1,6 @@
-"""Time `pcnn predict` from LAZ to LAZ on mosaics of airborne tiles, and compare a tile's answers inside them.
+"""Time `pcnn predict` from LAZ to LAZ on mosaics of one tile, and compare the tile's answers inside them.
 
-`python -m bench.survey build/scenes/airborne-ours` keeps its figures in results/survey.json. It imports no torch,
+`python -m bench.survey RUN TILE` keeps its figures in results/survey.json. It imports no torch,
 since a child's peak memory counts its parent's.
 """
 
@@ -18,7 +18,6 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-TILES = Path(__file__).parents[2] / "shared" / "data" / "scenes" / "airborne" / "test"
 RESULTS = Path(__file__).parent / "results" / "survey.json"
 _EDGE = 10.0  # metres of a tile that see its neighbours
 
@@ -57,20 +56,20 @@ def agreement(alone, mosaic):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
-    run, results = parser.parse_args().run, []
+    parser.add_argument("tile", type=Path)
+    options, results = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         mosaic, answers = Path(folder, "mosaic.laz"), Path(folder, "answers.laz")
-        for source in sorted(TILES.iterdir()):
-            predict(run, source, answers)
-            tile, alone = laspy.read(source), laspy.read(answers)
-            for count in (2_000_000, 20_000_000):
-                write_mosaic(tile, count, mosaic)
-                seconds, peak = predict(run, mosaic, answers)
-                shares = agreement(alone, answers)
-                row = {"tile": source.name, "record_bytes": tile.point_format.size, "points": count}
-                row |= {"seconds": round(seconds, 1), "peak_gigabytes": round(peak / 1e9, 2)}
-                results.append(row | {"agreement": {"first": round(shares[0], 4), "least": round(min(shares), 4)}})
-                print(results[-1], flush=True)
+        predict(options.run, options.tile, answers)
+        tile, alone = laspy.read(options.tile), laspy.read(answers)
+        for count in (2_000_000, 20_000_000):
+            write_mosaic(tile, count, mosaic)
+            seconds, peak = predict(options.run, mosaic, answers)
+            shares = agreement(alone, answers)
+            row = {"tile": options.tile.name, "points": count, "seconds": round(seconds, 1)}
+            row |= {"peak_gigabytes": round(peak / 1e9, 2)}
+            results.append(row | {"agreement_in_place": round(shares[0], 4), "least_agreement": round(min(shares), 4)})
+            print(results[-1], flush=True)
     RESULTS.write_text(json.dumps(results, indent=1) + "\n")
 
 

@@ -25,9 +25,9 @@ def test_kernels_fit_without_spills_or_atomics(arch, cases):
     assert {row["kernel"] for row in rows} == KERNELS
     assert [row for row in rows if row["spilled"] or row.get("atomics")] == []
     if arch == "90":
-        # Only the values pass through shared memory. With Φ there too, bfloat16 takes 17 stores.
+        # Only the values pass through shared memory. With Φ there too, there is a store for each Gaussian.
         loops = [row["loop"] for row in rows if "bfloat16" in row["case"] and row["kernel"] == "sum_kernel"]
-        assert loops and all(loop["MUFU"] and loop["STS"] <= 4 for loop in loops)
+        assert loops and all(0 < 4 * loop["STS"] <= loop["MUFU"] for loop in loops)
 
 
 @pytest.mark.exhaustive
