@@ -10,7 +10,7 @@ import pcnn_triton as pcnn
 from bench import inputs, sampling_steps, work
 from tests.support.subprocesses import compiled_without_a_gpu
 
-ROWS = {"sm_90": 128, "other NVIDIA": 32}  # as `tiles.for_sum` chooses for the forward pass
+ROWS = {"sm_90": 48, "other NVIDIA": 32}  # as `tiles.for_sum` chooses for the forward pass
 LOOPS = ["4 to 64", "64 to 256, with geometry gradients", "64 to 256, TF32", "64 to 256, bfloat16"]
 
 

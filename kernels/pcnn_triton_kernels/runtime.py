@@ -74,7 +74,9 @@ def dot_precision(dtype: torch.dtype) -> str:
     """float32 products follow torch's own switch for TF32. AMD has native float32 matrix instructions."""
     if dtype != torch.float32 or family() == "amd":
         return "ieee"
-    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "split"
+    if torch.backends.cuda.matmul.fp32_precision == "tf32":
+        return "tf32"
+    return "tf32x3" if family() == "nvidia" else "split"  # which has been timed only on Hopper
 
 
 def without_spills() -> dict[str, int]:

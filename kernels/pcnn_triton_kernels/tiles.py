@@ -45,7 +45,7 @@ def _block(values: Tensor, most: int) -> int:
 
 
 def _is_triple(values: Tensor) -> bool:
-    return runtime.dot_precision(values.dtype) == "split"
+    return runtime.dot_precision(values.dtype) in ("tf32x3", "split")
 
 
 def _line(taps: Taps) -> int:
@@ -68,8 +68,7 @@ def for_sum(taps: Taps, has_residual: bool, values: Tensor, rows_are_targets: bo
     if family == "hopper" and is_plain:
         return Tile(16, 16, _block(values, 32), 1, line=_line(taps))
     if family == "hopper":
-        is_regular = is_plain and (is_whole or not _is_triple(values))
-        return Tile(128 if has_taps and is_regular else 64, 16, _block(values, 64), 4)
+        return Tile(64, 16, _block(values, 64), 4)
     # With the older matrix instructions, warps that share rows each evaluate the same Gaussians.
     has_room = is_plain and ((rows_are_targets and is_whole) or not _is_triple(values))
     return Tile(32 if is_plain else 16, 16, _block(values, 64 if has_room else 32), 1, all_registers=True)

@@ -36,7 +36,7 @@ def count_copies(tiling: Tiling) -> list[Tensor]:
 
     The tiling puts copies in the same leaves.
     """
-    leaves = tiling.coords[:, :-LEAF].unfold(1, LEAF, LEAF)
+    leaves = tiling.coords[:, :-LEAF].unflatten(1, (-1, LEAF))
     is_copy = (leaves[:, :, 1 :: LEAF - 2] == leaves[:, :, :1]).all(0).to(leaves.dtype)
     return [is_copy.sum(), is_copy.amin(1).sum()]
 

@@ -55,8 +55,8 @@ def test_tiles_are_skipped_as_the_benchmarks_count_them(triton_backend, monkeypa
         pcnn.Cloud(x, 0.015, backend=triton_backend) for x in (points, points[:, points[0, :, 0] > 0.4][:, :120])
     )
     pcnn.conv(torch.rand(1, 3000, 16), cloud, torch.rand(27, 16, 16), query=query, extension="uniform")
-    counts = work.count_pairs(cloud, query, rows=128)
-    assert (calls["visits"] * 128 * 16, calls["box tests"] * 32) == (counts.evaluated, counts.box_tests)
+    counts = work.count_pairs(cloud, query, rows=48)
+    assert (calls["visits"] * 48 * 16, calls["box tests"] * 32) == (counts.evaluated, counts.box_tests)
     assert 0 < counts.needed < counts.evaluated < 120 * 27 * 3000 / 4
 
 
