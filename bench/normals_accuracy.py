@@ -1,6 +1,6 @@
 """Score `estimate_normals` and Open3D on closed shapes, and print the table of docs/normals.md.
 
-python -m bench.normals_accuracy DATA [--picture PNG --drawn INDEX...]
+python -m bench.normals_accuracy DATA [--points N...] [--picture PNG --drawn INDEX...]
 """
 
 import argparse
@@ -77,6 +77,8 @@ def draw(path, drawn, cases, found):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="an .npz file of points and normals, or a folder of closed meshes")
+    counts = sorted({count for count, _ in SETTINGS})
+    parser.add_argument("--points", type=int, nargs="+", choices=counts, default=counts, help="only these rows")
     parser.add_argument("--picture", type=Path, help="of the first setting, with inward normals in red")
     parser.add_argument("--drawn", type=int, nargs="+", default=[0], help="the shapes in the picture, from 0")
     parser.add_argument("--overwrite", action="store_true", help="replace the picture if it exists")
@@ -85,7 +87,10 @@ if __name__ == "__main__":
         pictures.check_drawable(options.picture, options.overwrite)
     data = load(options.data, max_points=max(SETTINGS)[0], per_point="normals").train
     shapes = list(zip(np.split(data.points, data.ptr[1:-1]), np.split(data.normals, data.ptr[1:-1]), strict=True))
-    settings = [setting for setting in SETTINGS if setting[0] <= np.diff(data.ptr).min()]
+    fewest = np.diff(data.ptr).min()
+    settings = [(count, noise) for count, noise in SETTINGS if count in options.points and count <= fewest]
+    if not settings:
+        parser.error(f"a shape has only {fewest:,} points")
     rows, cases, found = zip(*(compare(shapes, *setting) for setting in settings), strict=True)
     print(markdown(["points", "noise", "1 - cos, ours", "Open3D", "angle, ours", "Open3D"], rows))
     informed_error = np.mean([errors(informed(points[:16384], truth[:16384], 0.01))[0] for points, truth in shapes])

@@ -34,10 +34,10 @@ GROUPS = {
     },
     "files": {"reading": "Reading a file", "writing": "Writing a file", "data sets": "Loading a data set"},
     "training": {"steps": "A training step", "predicting": "Predicting from Python", "commands": "Whole commands"},
-    "normals": {"normals": None},
-    "surfaces": {"surfaces": None},
+    "normals": {"normals": None, "normals at scale": "From 100,000 points to a million"},
+    "surfaces": {"surfaces": None, "surfaces alone": "Without a peer"},
 }
-# The groups in bench/results/README.md. The normals' table has a marked section in their own page.
+# The groups in bench/results/README.md. Normals and surfaces have marked sections in their own pages.
 HEADINGS = {"layers": "Layers", "files": "Files", "training": "Training and predicting"}
 SUMMARISED = {
     "layers": "the five layers below",

@@ -25,13 +25,22 @@ def peer():
 
 
 @each_method
-@pytest.mark.parametrize("case", [1024, 16_384, 100_000, 1_000_000, "kitti_000001.bin"])
+@pytest.mark.parametrize("case", [1024, 16_384, 100_000, "kitti_000001.bin"])
 def test_normals(measure, case, method):
     is_scan = isinstance(case, str)
     ours = functools.partial(estimate_normals, device=inputs.DEVICE)
     function = ours if method == "ours" else peer().estimate_normals
     points = inputs.scan(case).double().cpu().numpy() if is_scan else surface(case)
-    measure("normals", f"{'a KITTI sweep, ' * is_scan}{len(points):,} points", method, function, [points])
+    row = f"{'a KITTI sweep, ' * is_scan}{len(points):,} points"
+    measure("normals", row, method, function, [points], is_warm=method == "Open3D")  # it compiles nothing
+
+
+@pytest.mark.parametrize("count", [100_000, 1_000_000])
+def test_normals_at_scale(measure, count):
+    """Open3D takes minutes on a million points."""
+    ours = functools.partial(estimate_normals, device=inputs.DEVICE)
+    ours(surface(16_384))
+    measure("normals at scale", f"{count:,} points", "ours", ours, [surface(count)], is_warm=True)
 
 
 @each_method
@@ -42,4 +51,5 @@ def test_normals_command(measure, tmp_path, method):
         command = "-c", "import pcnn_triton_cli as c; exit(c.main())", "normals", *files, "--overwrite"
     else:
         command = "-m", peer().__name__, *files
-    measure("normals", "PLY to PLY in a new process, 100,000 points", method, lambda _: run_python(*command))
+    row = "PLY to PLY in a new process, 100,000 points"
+    measure("normals", row, method, lambda _: run_python(*command), is_warm=method == "Open3D")

@@ -52,7 +52,7 @@ def noisy(name, count):
 
 
 @pytest.mark.parametrize("method", ["ours", "PyMeshLab"])
-@pytest.mark.parametrize(("name", "count"), [("torus", 100_000), ("torus", 1_000_000), ("machine", 100_000)])
+@pytest.mark.parametrize(("name", "count"), [("torus", 100_000), ("machine", 100_000)])
 def test_denoise(measure, name, count, method):
     """PyMeshLab runs its faster method at its default scale."""
     function = pcnn.denoise
@@ -64,8 +64,15 @@ def test_denoise(measure, name, count, method):
     measure("surfaces", row, "ours" if method == "ours" else "the peer", function, [noisy(name, count)], is_warm=True)
 
 
+def test_denoise_at_scale(measure):
+    pcnn.denoise(noisy("torus", 20_000))
+    cases = [noisy("torus", 1_000_000)]
+    measure("surfaces alone", "`denoise`, 1,000,000 points", "ours", pcnn.denoise, cases, is_warm=True)
+
+
 @pytest.mark.parametrize("has_normals", [True, False])
 def test_curvatures(measure, has_normals):
     normals = curved("torus", 100_000).normals if has_normals else None
     row = f"`curvatures`, 100,000 points, {'given' if has_normals else 'without'} normals"
-    measure("surfaces", row, "ours", lambda points: pcnn.curvatures(points, normals), [noisy("torus", 100_000)])
+    cases = [noisy("torus", 100_000)]
+    measure("surfaces alone", row, "ours", lambda points: pcnn.curvatures(points, normals), cases)

@@ -37,19 +37,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(command: str, options: dict[str, object]) -> int:
-    from pcnn_triton.errors import InputError
-
+    errors = _load("pcnn_triton.errors")  # this imports torch
     logger = logging.getLogger("pcnn_triton")
     logger.setLevel(logging.INFO)
     logger.addHandler(_NOTICES)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
         try:
-            return _load(command).run(**options) or 0
+            return _load(f"pcnn_triton.commands.{command}").run(**options) or 0
         except BrokenPipeError:  # the reader, such as head, has had enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return _PIPE_CLOSED
-        except (InputError, OSError, ModuleNotFoundError) as error:
+        except (errors.InputError, OSError, ModuleNotFoundError) as error:
             is_missing = isinstance(error, ModuleNotFoundError)
             _say(f"{error}; the commands need the extra: pip install 'pcnn-triton[app]'" if is_missing else str(error))
             return _USER_ERROR
@@ -60,9 +59,8 @@ def _run(command: str, options: dict[str, object]) -> int:
             return _USER_ERROR
 
 
-def _load(command: str) -> ModuleType:
+def _load(name: str) -> ModuleType:
     """The collector would walk the objects that torch and Numba import many times over, and again at exit."""
-    name = f"pcnn_triton.commands.{command}"
     if name in sys.modules or not gc.isenabled():
         return importlib.import_module(name)
     gc.disable()

@@ -3,10 +3,11 @@
 import numpy as np
 
 from pcnn_triton.backends.normal_kernels import Facets
-from pcnn_triton.normals.pieces import pieces
+from pcnn_triton.normals.pieces import PIECE, pieces
 from pcnn_triton.operators.surface.fit import fit_surface
 
 _DENSE = 8192  # points; with fewer, a surface is seldom smooth over more of them than the network sees
+_PIECE = 4 * PIECE  # points, for which the fit needs as much memory as the network does for one of its pieces
 _DISPUTED = 0.15  # radians between the network and the fit, at which each counts by half
 _LATTICE = 0.1  # the share of points with equally far neighbours; at random it is 0.03
 _CHANCE = 0.05  # the share of points on facets that proves nothing
@@ -29,7 +30,7 @@ def sharpen(points: np.ndarray, normals: np.ndarray, facets: Facets) -> np.ndarr
 
 def _fitted_normals(points: np.ndarray, normals: np.ndarray) -> np.ndarray:
     fitted = np.empty_like(normals)
-    for own, around in pieces(points):
+    for own, around in pieces(points, _PIECE):
         seen = np.r_[own, around]
         fit = fit_surface(points.take(seen, 0), normals.take(seen, 0), finds_strays=False)
         fitted[own] = fit.normals[: own.stop - own.start]

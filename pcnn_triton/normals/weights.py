@@ -13,7 +13,8 @@ PATH = Path(__file__).with_name("weights.safetensors")
 
 @functools.cache
 def shipped_network(device: torch.device) -> PyramidNetwork:
-    with torch.device("meta"):  # leaves the caller's random numbers alone
+    # Initial weights must not use up the caller's random numbers. On the meta device they would import sympy.
+    with torch.device("cpu"), torch.random.fork_rng(devices=[]):
         network = PyramidNetwork()
     network.load_state_dict(load_file(PATH), assign=True)
     return network.to(device).eval().requires_grad_(False)

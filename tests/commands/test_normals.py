@@ -8,6 +8,7 @@ from pcnn_triton import estimate_normals, io
 from pcnn_triton._common import memory
 from pcnn_triton.errors import InputError
 from tests.support.folders import pcnn
+from tests.support.subprocesses import run_python
 from tests.support.surfaces import hills, sphere
 
 pytest.importorskip("rich")
@@ -51,6 +52,22 @@ def test_a_room_and_its_confidence(name, tmp_path, capsys):
     result = io.read(tmp_path / name)
     assert np.vecdot(result.normals, points)[:-1].max() < -0.9
     assert result.columns["normal_confidence"][-1] < 0.5 < result.columns["normal_confidence"][:-1].min()
+
+
+def test_the_command_starts_without_needless_work(tmp_path):
+    """Collecting while torch is imported, and importing sympy, would add half to the time that it takes to start."""
+    script = """
+import gc, sys, pcnn_triton_cli
+def watch(phase, info):
+    if "torch" in sys.modules and "pcnn_triton.errors" not in sys.modules:
+        print("collected while torch was imported")
+gc.callbacks.append(watch)
+assert pcnn_triton_cli.main() == 0 and "sympy" not in sys.modules
+gc.callbacks.clear()
+"""
+    io.write(tmp_path / "scan.ply", sphere(300))
+    arguments = "normals", tmp_path / "scan.ply", tmp_path / "out.ply", "--device", "cpu"
+    assert not run_python("-c", script, *arguments).stdout
 
 
 def test_nothing_is_replaced_unasked(tmp_path, capsys):

@@ -72,7 +72,7 @@ def test_balls_that_noise_has_fused_each_face_out(seed):
 
 def test_pieces_of_a_large_cloud_agree(monkeypatch):
     monkeypatch.setattr(prediction, "pieces", functools.partial(pieces.pieces, largest=2048))
-    monkeypatch.setattr(sharpening, "pieces", prediction.pieces)
+    monkeypatch.setattr(sharpening, "_PIECE", 2048)
     monkeypatch.setattr(sharpening, "_DENSE", 0)
     done = []
     assert cosines(*torus(7000), progress=done.append).min() > 0.9
@@ -254,7 +254,7 @@ def test_the_caller_s_torch_settings_do_not_matter():
 
 @pytest.mark.parametrize(
     ("count", "noise", "open3d"),
-    [(1024, 0, (0.231, 24.9)), (1024, 0.01, (0.251, 27.1)), (16384, 0, (0.060, 11.7)), (16384, 0.01, (0.125, 18.4))],
+    [(1024, 0, (0.226, 24.6)), (1024, 0.01, (0.256, 26.9)), (16384, 0, (0.060, 11.7)), (16384, 0.01, (0.126, 18.5))],
 )
 def test_real_shapes_have_half_of_open3d_s_error(count, noise, open3d):
     """Open3D's 1 - cos and angle are those that bench/normals_accuracy.py measures on these very points."""
@@ -263,8 +263,8 @@ def test_real_shapes_have_half_of_open3d_s_error(count, noise, open3d):
     found = cosines(points + np.random.default_rng(0).normal(0, noise, points.shape), truth)
     oriented, angle = np.mean([errors(shape) for shape in found], 0)
     assert angle <= open3d[1]
-    if (count, noise) == (16384, 0.01) and open3d[0] / 2 < oriented < 0.078:
-        pytest.xfail(f"1 - cos is {oriented:.3f}, and the target {open3d[0] / 2}; see docs/normals.md")
+    if (count, noise) == (16384, 0.01) and open3d[0] / 2 < oriented < 0.076:
+        pytest.xfail(f"1 - cos is {oriented:.3f}, and the target {open3d[0] / 2}; see docs/normals.md#accuracy")
     assert oriented <= open3d[0] / 2
 
 
