@@ -46,7 +46,8 @@ def is_faster(left: Tensor, right: Tensor) -> bool:
         return False
     extents = (each.shape[axis] * each.stride(axis) for each in (left, right) for axis in (0, 1))
     fits = max(rows * columns, *extents) < _MOST_NUMBERS
-    return fits and runtime.family() == "hopper" and runtime.dot_precision(left.dtype) == "split"
+    is_aligned = all(stride == 1 or stride % 16 == 0 for stride in (*left.stride(), *right.stride()))
+    return fits and is_aligned and runtime.family() == "hopper" and runtime.dot_precision(left.dtype) == "split"
 
 
 @runtime.launcher

@@ -66,7 +66,7 @@ def for_sum(taps: Taps, has_residual: bool, values: Tensor, rows_are_targets: bo
     is_plain = not has_residual and not taps.has_derivatives
     is_whole = values.shape[-1] % 16 == 0
     if family == "hopper" and is_plain:
-        return Tile(16, 16, _block(values, 32), 1, line=_line(taps))
+        return Tile(16, 16, _block(values, 32), 1, all_registers=True, line=_line(taps))
     if family == "hopper":
         return Tile(64, 16, _block(values, 64), 4)
     # With the older matrix instructions, warps that share rows each evaluate the same Gaussians.

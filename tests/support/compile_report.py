@@ -55,7 +55,7 @@ def weight_products():
     from pcnn_triton_kernels import products
 
     matrix = torch.empty(2048, 2048)
-    for left, right in [(matrix, matrix), (matrix.T, matrix), (matrix[:, 1:], matrix[:, 1:].T)]:
+    for left, right in [(matrix, matrix), (matrix[1:].T, matrix[1:]), (matrix[1:], matrix.T)]:
         if products.is_faster(matrix, matrix):
             products.multiply(left, right)
 
