@@ -44,7 +44,6 @@ SUMMARISED = {
     "drawn": "layers of sizes drawn at random",
     "narrow": "layers of 8 to 32 channels, on up to a million points",
     "classifier": "a training step of the paper's classifier",
-    "scene": "a scene network, against KPConv",
     "farthest points": "farthest points, against fpsample",
 }
 
