@@ -8,8 +8,7 @@ from torch import Tensor
 from pcnn_triton_kernels import runtime
 from pcnn_triton_kernels.taps import Taps
 
-_MULTIPROCESSORS = 132  # of an H100
-_FULL_GPU = 1000  # programs
+_FULL_GPU = 1000  # programs: several for each of an H100's 132 multiprocessors
 
 
 class Tile(NamedTuple):
@@ -22,10 +21,6 @@ class Tile(NamedTuple):
 
     def channel_blocks(self, values: Tensor) -> int:
         return -(-values.shape[-1] // self.channels)
-
-
-PRODUCT = Tile(128, 32, 128, 8)  # its `columns` are the terms of a step, and its `channels` the result's columns
-PRODUCT_STAGES = 3
 
 
 def power_of_2(least: int) -> int:
@@ -83,11 +78,6 @@ def for_forces(values: Tensor) -> Tile:
     if values.dtype == torch.float64:
         return Tile(16, 16, 16, 4, all_registers=True)
     return Tile(64, 16, _block(values, 32), 4, all_registers=family != "hopper")
-
-
-def depth_parts(programs: int) -> int:
-    """Among how many programs a product shares its terms, where it would otherwise have these `programs`."""
-    return max(_MULTIPROCESSORS // programs, 1)
 
 
 def for_narrow_sum(channels: int) -> Tile:

@@ -61,9 +61,6 @@ class Pairs(ABC):
         If `to_targets` is set, returns `[rows,taps,D+1]`: F summed over the sources, then the dilation likewise.
         """
 
-    def multiply(self, left: Tensor, right: Tensor) -> Tensor:
-        return left.mm(right)
-
     def gather_products(
         self, values: Tensor, weight: Tensor | None, other: Tensor | None, keep: bool = False
     ) -> Products:
@@ -73,10 +70,10 @@ class Pairs(ABC):
         for chunk, rows in [(None, None)] if keep else self.chunks(values):
             sums = self.gather(values, chunk)
             if matrix is not None and rows is None:
-                out = self.multiply(sums.flatten(1), matrix)
+                out = sums.flatten(1).mm(matrix)
             elif matrix is not None and rows is not None:
                 out = values.new_empty(self.target_count, matrix.shape[1]) if out is None else out
-                out.index_copy_(0, rows, self.multiply(sums.flatten(1), matrix))
+                out.index_copy_(0, rows, sums.flatten(1).mm(matrix))
             if other is not None:
                 part = Pairs.outer(self, sums, other if rows is None else other.index_select(0, rows))
                 outer = part if outer is None else outer.to(self.taps.sigma.dtype).add_(part)
@@ -84,12 +81,12 @@ class Pairs(ABC):
 
     def outer(self, sums: Tensor, other: Tensor) -> Tensor:
         """See `Products`."""
-        return self.multiply(sums.flatten(1).T, other).view(*sums.shape[1:], other.shape[1])
+        return sums.flatten(1).T.mm(other).view(*sums.shape[1:], other.shape[1])
 
     def scatter(self, values: Tensor, weight: Tensor | None = None) -> Tensor:
         """The transpose of `gather`. With a `[taps,C,M]` weight, values are `[Q,M]` and stand for `Σ_m`."""
         total = None
-        spread = self._spreader(values, weight)
+        spread = _spreader(values, weight)
         for chunk, rows in [(None, None)] if weight is None else self.chunks(weight.mT):
             total = self.scatter_chunk(spread(rows), chunk, total)
         assert total is not None
@@ -97,7 +94,7 @@ class Pairs(ABC):
 
     def forces(self, left: Tensor, weight: Tensor | None, right: Tensor, to_targets: bool, to_sources: bool) -> Forces:
         """`left` and `weight` are as for `scatter`. A side that is not asked for is zeros."""
-        offsets, spread = self.taps.offsets, self._spreader(left, weight)
+        offsets, spread = self.taps.offsets, _spreader(left, weight)
         dims = offsets.shape[1]
         on_targets, on_offsets = offsets.new_zeros(self.target_count, dims + 1), torch.zeros_like(offsets)
         on_sources = offsets.new_zeros(self.source_count, dims)
@@ -123,16 +120,16 @@ class Pairs(ABC):
                 chunk = slice(first, min(first + size, count))
                 yield chunk, self.targets.order[chunk]
 
-    def _spreader(self, values: Tensor, weight: Tensor | None) -> Callable[[Tensor | None], Tensor]:
-        """Gives some rows as `[rows,taps,C]`."""
 
-        def spread(rows: Tensor | None) -> Tensor:
-            chosen = values if rows is None else values.index_select(0, rows)
-            if weight is None:
-                return chosen
-            return self.multiply(chosen, weight.flatten(0, 1).T).view(-1, *weight.shape[:2])
+def _spreader(values: Tensor, weight: Tensor | None) -> Callable[[Tensor | None], Tensor]:
+    """Gives some rows as `[rows,taps,C]`."""
+    matrix = None if weight is None else weight.flatten(0, 1).T
 
-        return spread
+    def spread(rows: Tensor | None) -> Tensor:
+        chosen = values if rows is None else values.index_select(0, rows)
+        return chosen if weight is None or matrix is None else chosen.mm(matrix).view(-1, *weight.shape[:2])
+
+    return spread
 
 
 class Sampling(NamedTuple):

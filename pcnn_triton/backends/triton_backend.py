@@ -8,7 +8,7 @@ from pcnn_triton.backends import tiling as tilings
 from pcnn_triton.backends.interface import Chunk, Pairs, Sampling, Taps
 from pcnn_triton.backends.tiling import Tiling
 from pcnn_triton_kernels import farthest_points as sampling
-from pcnn_triton_kernels import forces, gaussian_sum, kd_sort, products, runtime
+from pcnn_triton_kernels import forces, gaussian_sum, kd_sort, runtime
 from pcnn_triton_kernels.arguments import Points, Problem, Side
 
 NAME = "triton"
@@ -31,9 +31,6 @@ class TritonPairs(Pairs):
 
     def scatter_chunk(self, values: Tensor, chunk: Chunk, total: Tensor | None) -> Tensor:
         return gaussian_sum.scatter(_operand(values), self._problem, chunk, total)
-
-    def multiply(self, left: Tensor, right: Tensor) -> Tensor:
-        return products.multiply(left, right) if products.is_faster(left, right) else left.mm(right)
 
     def forces_chunk(
         self, left: Tensor, right: Tensor, chunk: Chunk, to_targets: bool, on_sources: Tensor | None

@@ -15,13 +15,18 @@ _KEPT = 32  # results of each function
 def shared[Result](make: Callable[..., Result], like: Tensor, *arguments: Any) -> Result:
     """`make(*arguments, like.device)`, which nobody may change.
 
-    A stream gets its own, since it would not wait for another's. So does a CUDA graph, which outlives the cache.
+    A stream gets its own, since it would not wait for another's. So does a CUDA graph, which outlives the cache. A CPU
+    shares none, since a DataLoader's worker moves a tensor's memory while another thread may be reading it.
     """
-    if not is_eager(like) or not (like.is_cpu or (like.is_cuda and not torch.cuda.is_current_stream_capturing())):
+    if not (is_eager(like) and _may_share(like)):
         return make(*arguments, like.device)
     has_streams = like.is_cuda and torch.cuda.is_initialized()
     stream = torch._C._cuda_getCurrentRawStream(like.get_device()) if has_streams else None
     return _cached(make)(stream, *arguments, like.device)
+
+
+def _may_share(like: Tensor) -> bool:
+    return like.is_cuda and not torch.cuda.is_current_stream_capturing()
 
 
 @functools.cache

@@ -165,7 +165,19 @@ def test_fine_tuning_keeps_the_first_runs_classes_voxels_and_features(trained, c
     train = "train", "scene", data / "test", "--start-from", run, "--out", tmp_path, "--steps", 1
     assert "its voxel_size and the new run's differ" in console.refusal(*train, "--voxel-size", 1)
     console(*train, "--learning-rate", 1e-5)
-    assert console.json("eval", tmp_path, data / "train")["miou"] > 0.7
+    assert console.json("eval", tmp_path, data / "train", "--split", "train")["miou"] > 0.7
+    assert "trained on all of it" in console.refusal("eval", tmp_path, data / "train")
+
+
+def test_fine_tuning_holds_out_nothing_that_the_first_run_was_trained_on(trained, console, tmp_path):
+    run, data = trained
+    tune = "train", "scene", "--start-from", run, "--steps", 1, "--seed", 5, "--out"
+    console(*tune, tmp_path / "tuned", data)
+    first, tuned = (pcnn_triton.Predictor(each).config.held_out for each in (run, tmp_path / "tuned"))
+    assert first.squares and tuned == first
+    shutil.copytree(data / "test", tmp_path / "swapped/train")
+    shutil.copytree(data / "train", tmp_path / "swapped/val")
+    assert "was trained on it" in console.refusal(*tune, tmp_path / "other", tmp_path / "swapped")
 
 
 def test_two_processes_train(trained, tmp_path):

@@ -7,6 +7,11 @@ import pcnn_triton as pcnn
 from tests.support.compare import error
 
 
+@pytest.fixture(autouse=True)
+def shared_on_a_cpu_too(monkeypatch):
+    monkeypatch.setattr("pcnn_triton.ops.constants._may_share", lambda _: True)
+
+
 def test_those_made_in_inference_mode_serve_in_training(backend):
     points, model = torch.rand(3, 37, 3), pcnn.models.Classifier(2, levels=(7, 3), widths=(4, 4, 4), backend=backend)
     with torch.inference_mode():

@@ -51,15 +51,6 @@ def sampling():
             farthest_points.sample_tiled(*arguments[:-1], largest, torch.arange(size))
 
 
-def weight_products():
-    from pcnn_triton_kernels import products
-
-    matrix = torch.empty(2048, 2048)
-    for left, right in [(matrix, matrix), (matrix[1:].T, matrix[1:]), (matrix[1:], matrix.T)]:
-        if products.is_faster(matrix, matrix):
-            products.multiply(left, right)
-
-
 def point_counts():
     for count in range(1100, 30_000, 587):
         layer(4, 32, shape=(1, count, 3))
@@ -76,7 +67,6 @@ CASES = {
     "64 to 256, float64 points": lambda: layer(64, 256, coords=torch.float64, geometry=True, shape=(1, 40_000, 3)),
     "16 to 32, float64": lambda: layer(16, 32, torch.float64, torch.float64, geometry=True),
     "fields": fields,
-    "products": weight_products,
     "farthest points": sampling,
 }
 EXTRA_CASES = {

@@ -46,6 +46,7 @@ class SceneConfig(Config):
     held_out: Areas
     densities: tuple[float, ...]  # the lowest and highest of the training tiles, in points a square metre
     trained: tuple[str, ...]  # the training tiles' fingerprints
+    earlier: tuple[str, ...] = ()  # those of other tiles, which a run that this one started from was trained on
     digest: str  # of the training and validation tiles, so that a run resumes on the same ones
 
     @property

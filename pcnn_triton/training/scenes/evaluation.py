@@ -33,7 +33,10 @@ def evaluate(config: SceneConfig, model: nn.Module, data: Path, scoring: Scoring
         arranged = arrange_file(config, file, scoring)
         places = arranged.scene.places
         is_scored = np.ones(len(places), bool)
-        if arranged.scene.fingerprint in config.trained:
+        if arranged.scene.fingerprint in config.earlier:
+            trained += 1
+            is_scored[:] = split == "train"
+        elif arranged.scene.fingerprint in config.trained:
             trained += 1
             is_scored = config.held_out.holds(places) != (split == "train")
         columns, part = np.flatnonzero(is_scored), report.part(index, len(paths))

@@ -69,7 +69,8 @@ def plan(data: Path, choices: SceneChoices, start: SceneConfig | None, report: R
 
     classes = classes or Classes.one_for_each(code for tile in tiles.training for code in tile.counts)
     _require_examples(tiles.training, classes, reading.label)
-    held_out = Areas() if tiles.validation else hold_out(tiles.training, classes, choices.validation, choices.seed)
+    trained = tuple(tile.fingerprint for tile in tiles.training)
+    held_out = _choose_held_out(tiles, classes, choices, start)
     densities = [tile.density for tile in tiles.training]
     return tiles, {
         "reading": reading,
@@ -77,9 +78,22 @@ def plan(data: Path, choices: SceneChoices, start: SceneConfig | None, report: R
         "validation": choices.validation,
         "held_out": held_out,
         "densities": (min(densities), max(densities)),
-        "trained": tuple(tile.fingerprint for tile in tiles.training),
+        "trained": trained,
+        "earlier": (*start.earlier, *sorted(set(start.trained) - set(trained))) if start else (),
         "digest": tiles.digest,
     }
+
+
+def _choose_held_out(tiles: Tiles, classes: Classes, choices: SceneChoices, start: SceneConfig | None) -> Areas:
+    """Never ground that an earlier run was trained on."""
+    own, seen = {tile.fingerprint for tile in tiles.training}, {*start.trained, *start.earlier} if start else set()
+    if copy := next((tile for tile in tiles.validation if tile.fingerprint in seen), None):
+        raise InputError(f"{copy.path}: is for validation, but the run of --start-from was trained on it")
+    if tiles.validation or not choices.validation or (start and own.intersection(start.earlier)):
+        return Areas()
+    if start and own & seen:
+        return start.held_out
+    return hold_out(tiles.training, classes, choices.validation, choices.seed)
 
 
 def _splits(data: Path) -> dict[str, list[Path]]:

@@ -37,6 +37,8 @@ def begin(
             report.note(f"No shapes are held out, since {start.folder.path} has no record of those it was trained on.")
     training, validation = splitting.split(data, str(path), choices.validation, earlier)
     config = plan(kind, dataclasses.replace(data, train=training, validation=validation), path, choices, start)
+    if start and config.classes == start.config.classes and config.parts != start.config.parts:
+        report.note(f"{path} has parts that {start.folder.path} lacks, so the new run has only the parts of {path}.")
     return ShapeSet(kind(config, folder), training, validation, earlier)
 
 
