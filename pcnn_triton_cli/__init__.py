@@ -15,6 +15,8 @@ from pcnn_triton_cli.parser import build_parser
 _USER_ERROR = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
+# By its path: the name is not this project's on PyPI.
+_INSTALL_THE_EXTRA = "the commands need the extra: in the project's folder, run pip install '.[app]'"
 _OUT_OF_MEMORY = ("out of memory", "DefaultCPUAllocator", "bad_alloc")
 
 
@@ -50,7 +52,7 @@ def _run(command: str, options: dict[str, object]) -> int:
             return _PIPE_CLOSED
         except (errors.InputError, OSError, ModuleNotFoundError) as error:
             is_missing = isinstance(error, ModuleNotFoundError)
-            _say(f"{error}; the commands need the extra: pip install 'pcnn-triton[app]'" if is_missing else str(error))
+            _say(f"{error}; {_INSTALL_THE_EXTRA}" if is_missing else str(error))
             return _USER_ERROR
         except (MemoryError, RuntimeError) as error:
             if not _is_out_of_memory(error):

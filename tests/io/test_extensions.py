@@ -193,7 +193,7 @@ def test_a_missing_library_is_one_line_on_the_command_line(tmp_path, saved, monk
     monkeypatch.setitem(sys.modules, "trimesh", None)
     assert pcnn("normals", saved("a.glb", "glTF"), tmp_path / "a.ply") == 2
     (line,) = capsys.readouterr().err.splitlines()
-    assert "trimesh" in line and line.endswith("pip install 'pcnn-triton[app]'")
+    assert "trimesh" in line and line.endswith("pip install '.[app]'")
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
