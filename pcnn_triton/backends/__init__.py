@@ -28,6 +28,11 @@ def load(name: str, device: torch.device) -> Backend:
     return _module(name)
 
 
+def can_capture(device: torch.device) -> bool:
+    """Whether a CUDA graph can hold the default backend's work. The torch backend reads values on the host."""
+    return device.type == "cuda" and _triton_works(device)
+
+
 @functools.cache
 def _module(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f"{__name__}.{name}_backend"))

@@ -5,6 +5,7 @@ the paper's networks at a fraction of their cost. Features are `[P,C]` rows thro
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -20,24 +21,55 @@ from pcnn_triton.ops.segments import select_rows
 
 _SQUEEZE = 4
 _EXPANSION = 2
+_CONVOLUTIONS = ("wide", "narrow", "depthwise")
+
+
+@dataclass(frozen=True)
+class Design:
+    """What all the bottlenecks of a network share."""
+
+    dim: int
+    extension: str
+    convolution: str = "wide"
+    kernel_scale: float = 1.0
+    skipping: float = 0.0
 
 
 class Bottleneck(nn.Module):
     """Two residual branches: a convolution of a quarter of the channels, then two pointwise layers."""
 
-    def __init__(self, width: int, dim: int, extension: str) -> None:
+    def __init__(self, width: int, design: Design) -> None:
         super().__init__()
+        checks.choice("convolution", design.convolution, _CONVOLUTIONS)
+        is_wide, is_depthwise = design.convolution == "wide", design.convolution == "depthwise"
         narrow = max(width // _SQUEEZE, 1)
+        self.skipping = design.skipping
         self.squeeze = Pointwise(width, narrow)
-        self.conv = PCNNConv(narrow, width, dim=dim, bias=False, extension=extension)
-        self.norm = RowNorm(width)
+        self.conv = PCNNConv(
+            narrow,
+            width if is_wide else 2 * narrow if is_depthwise else narrow,
+            kernel_scale=design.kernel_scale,
+            dim=design.dim,
+            groups=narrow if is_depthwise else 1,
+            bias=False,
+            extension=design.extension,
+        )
+        mixed = self.conv.out_channels
+        self.norm = RowNorm(mixed)
+        self.widen = nn.Identity() if is_wide else nn.Sequential(nn.ReLU(inplace=True), Pointwise(mixed, width, False))
         self.expand, self.project = Pointwise(width, _EXPANSION * width), Pointwise(_EXPANSION * width, width, False)
         nn.init.constant_(self.project.norm.weight, 0.2)
 
     def forward(self, rows: Tensor, cloud: Cloud) -> Tensor:
         mixed = cloud.layout.pack(self.conv(cloud.layout.unpack(self.squeeze(rows)), cloud))
-        rows = (rows + self.norm(mixed)).relu_()
-        return (rows + self.project(self.expand(rows))).relu_()
+        rows = self._add(rows, self.widen(self.norm(mixed)), cloud).relu_()
+        return self._add(rows, self.project(self.expand(rows)), cloud).relu_()
+
+    def _add(self, rows: Tensor, branch: Tensor, cloud: Cloud) -> Tensor:
+        if not (self.training and self.skipping):
+            return rows + branch
+        kept = nn.functional.dropout(branch.new_ones(cloud.layout.clouds, 1), self.skipping)
+        return rows.addcmul(branch, select_rows(kept, cloud.layout.batch))
 
 
 class Stem(nn.Module):
@@ -46,12 +78,13 @@ class Stem(nn.Module):
     σ stops shrinking at `resolution` points, so further points refine the same function and do not change its scale.
     """
 
-    def __init__(self, inputs: Inputs, width: int, resolution: int | None, extension: str) -> None:
+    def __init__(self, inputs: Inputs, width: int, resolution: int | None, design: Design) -> None:
         super().__init__()
         if resolution is not None:
             checks.whole_number("resolution", resolution)
         self.least_sigma = 0.0 if resolution is None else resolution**-0.5
-        self.conv = PCNNConv(1 + inputs.extra_features, width, dim=inputs.dim, bias=False, extension=extension)
+        filters: dict[str, Any] = {"kernel_scale": design.kernel_scale, "extension": design.extension}
+        self.conv = PCNNConv(1 + inputs.extra_features, width, dim=inputs.dim, bias=False, **filters)
         self.position = nn.Linear(inputs.dim, width, bias=False)
         self.norm = RowNorm(width)
 
@@ -64,11 +97,11 @@ class Stem(nn.Module):
 class Stage(nn.Module):
     """A change of width that sees the points' positions again, then bottlenecks."""
 
-    def __init__(self, in_channels: int, width: int, depth: int, dim: int, extension: str) -> None:
+    def __init__(self, in_channels: int, width: int, depth: int, design: Design) -> None:
         super().__init__()
         checks.whole_number("depths", depth, least=0)
-        self.entry = Pointwise(in_channels + dim, width)
-        self.blocks = nn.ModuleList(Bottleneck(width, dim, extension) for _ in range(depth))
+        self.entry = Pointwise(in_channels + design.dim, width)
+        self.blocks = nn.ModuleList(Bottleneck(width, design) for _ in range(depth))
 
     def forward(self, rows: Tensor, cloud: Cloud) -> Tensor:
         rows = self.entry(torch.cat([rows, _positions(cloud, rows)], 1))
@@ -88,6 +121,10 @@ class ResidualClassifier(nn.Module):
             segmenter) if the first level is a count; if it is a ratio, σ follows the points as every level's does.
         dropout: before the last layer.
         extension: of every convolution; see `extend`.
+        convolution: in a bottleneck. `"wide"` goes straight back to the full width. `"narrow"` keeps its channels and
+            `"depthwise"` gives each two filters of its own; a pointwise layer then widens them.
+        kernel_scale: of every convolution; see `conv`.
+        skipping: the chance that a shape skips a residual branch in training (stochastic depth).
         num_classes, **inputs: as for `Classifier`.
 
     Example:
@@ -106,6 +143,9 @@ class ResidualClassifier(nn.Module):
         resolution: int | None = None,
         dropout: float = 0.3,
         extension: str = "density",
+        convolution: str = "wide",
+        kernel_scale: float = 1.0,
+        skipping: float = 0.0,
         **inputs: Any,
     ) -> None:
         super().__init__()
@@ -115,9 +155,10 @@ class ResidualClassifier(nn.Module):
         if summaries > len(levels):
             raise ValueError(f"summaries must be at most the number of levels, {len(levels)}, but got {summaries}")
         self.inputs = Inputs(**inputs)
-        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 512), extension)
+        design = Design(self.inputs.dim, extension, convolution, kernel_scale, skipping)
+        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 512), design)
         self.pools = nn.ModuleList(map(LevelPool, levels))
-        self.stages = _stages(widths[0], widths, depths, self.inputs.dim, extension)
+        self.stages = _stages(widths[0], widths, depths, design)
         self.sides = nn.ModuleList(Pointwise(width, 2 * widths[-1]) for width in widths[-summaries:-1])
         self.top = Pointwise(widths[-1], 2 * widths[-1])
         self.hidden = nn.Sequential(Pointwise(4 * widths[-1] * summaries, widths[-1]), nn.Dropout(dropout))
@@ -179,13 +220,13 @@ class ResidualSegmenter(nn.Module):
         _check_stages(levels, widths, depths)
         self.num_categories = num_categories
         self.inputs = Inputs(**inputs)
-        dim, finer = self.inputs.dim, [widths[0], *widths[:-1]]
-        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 1024), extension)
+        design, finer = Design(self.inputs.dim, extension), [widths[0], *widths[:-1]]
+        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 1024), design)
         self.pools = nn.ModuleList(map(LevelPool, levels))
-        self.stages = _stages(widths[0], widths, depths, dim, extension)
+        self.stages = _stages(widths[0], widths, depths, design)
         self.context = Pointwise(3 * widths[-1] + num_categories, widths[-1])
         self.decoder = nn.ModuleList(
-            Stage(coarse + fine, fine, 1, dim, extension) for coarse, fine in zip(widths, finer, strict=True)
+            Stage(coarse + fine, fine, 1, design) for coarse, fine in zip(widths, finer, strict=True)
         )
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(widths[0], num_parts)
@@ -228,8 +269,8 @@ def _resolution(given: int | None, levels: Sequence[int | float], for_counts: in
     return for_counts if given is None and not isinstance(levels[0], float) else given
 
 
-def _stages(first: int, widths: Sequence[int], depths: Sequence[int], dim: int, extension: str) -> nn.ModuleList:
-    return nn.ModuleList(Stage(*sizes, dim, extension) for sizes in zip([first, *widths], widths, depths, strict=False))
+def _stages(first: int, widths: Sequence[int], depths: Sequence[int], design: Design) -> nn.ModuleList:
+    return nn.ModuleList(Stage(*sizes, design) for sizes in zip([first, *widths], widths, depths, strict=False))
 
 
 def _positions(cloud: Cloud, like: Tensor) -> Tensor:

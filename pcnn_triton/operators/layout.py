@@ -154,7 +154,11 @@ def _layout_from_ptr(points: Tensor, ptr: Tensor, check: bool, prefix: str) -> L
             sizes = bounds.diff()
     if not ptr.shape[0] or (check and sizes is None):
         raise ValueError(f"{prefix}ptr must rise from 0 to the number of points, {count}, but got {ptr}")
-    # Copied on the host first, so that the caller may change its own before the transfer runs.
-    ptr = ptr.clone(memory_format=torch.contiguous_format).to(device, non_blocking=device.type == "cuda")
+    if sizes is not None and points.is_cuda and torch.cuda.is_current_stream_capturing():
+        # A graph would repeat a transfer at each replay, from memory that the host has long since freed.
+        ptr = torch.stack([torch.full((), bound, device=device) for bound in ptr.tolist()])
+    else:
+        # Copied on the host first, so that the caller may change its own before the transfer runs.
+        ptr = ptr.clone(memory_format=torch.contiguous_format).to(device, non_blocking=device.type == "cuda")
     batch = torch.searchsorted(ptr[1:-1], torch.arange(count, device=device), right=True)
     return Layout((count,), batch, ptr.shape[0] - 1, True, None if sizes is None else ptr, sizes)

@@ -15,11 +15,13 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object
 from torch import Tensor
 
+from pcnn_triton import backends
 from pcnn_triton.errors import InputError
 from pcnn_triton.models.inputs import Inputs
 from pcnn_triton.training.hardware import default_device
 from pcnn_triton.training.optimiser import Optimiser
 from pcnn_triton.training.pacing import pace_of
+from pcnn_triton.training.replay import Replayer
 from pcnn_triton.training.run_folder import Checkpoint, RunFolder
 from pcnn_triton.training.task import Report, TrainingSet
 from pcnn_triton.training.tasks import read_task
@@ -63,6 +65,8 @@ class Trainer:
         norms = (module for module in self._model.modules() if isinstance(module, torch.nn.BatchNorm1d))
         self._norms = [(norm, norm.momentum) for norm in norms if norm.momentum is not None]
         self._replica = accelerator.prepare(self._model)
+        self._replayer = Replayer(self._backpropagate, self._model)
+        self._may_replay = accelerator.num_processes == 1 and backends.can_capture(accelerator.device)
         self._averaged, self._current = (list(model.state_dict().values()) for model in (self.average, self._model))
         self._saved_at, self._began = self.seconds, 0.0
 
@@ -122,15 +126,20 @@ class Trainer:
         batch = self.next_batch().to(self._accelerator.device)
         for norm, momentum in self._norms:  # so that a very short run does not keep the initial statistics
             norm.momentum = max(momentum, 1 / (self.step + 1))
+        is_steady = all(norm.momentum == momentum for norm, momentum in self._norms)
+        key = self._data.replay_key(batch) if self._may_replay and is_steady else None
+        self._loss_sum += self._replayer.backpropagate(batch, key)
+        self._optimiser.step(self.step, max(self._left(), 1), self._pace.steps)
+        # Early on, the average is over a share of the steps so far.
+        horizon = min(self._config.schedule.averaging * self._pace.steps, self.step / 4)
+        _move_average(self._averaged, self._current, 1 / max(horizon, 1))
+
+    def _backpropagate(self, batch: Any) -> Tensor:
         with self._autocast():
             outputs = self._task.outputs(self._replica, batch)
         loss = self._task.loss(outputs, batch)
         self._accelerator.backward(loss)
-        self._optimiser.step(self.step, max(self._left(), 1), self._pace.steps)
-        self._loss_sum += loss.detach()
-        # Early on, the average is over a share of the steps so far.
-        horizon = min(self._config.schedule.averaging * self._pace.steps, self.step / 4)
-        _move_average(self._averaged, self._current, 1 / max(horizon, 1))
+        return loss.detach()
 
     def _validate(self, stop: threading.Event, report: Report) -> None:
         began, epoch_steps = self.seconds, self._data.epoch_steps

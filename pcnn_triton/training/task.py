@@ -1,7 +1,7 @@
 """All that the loop and the commands know of a task. It owns its data, loss, scores, answer and drawing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -78,6 +78,10 @@ class TrainingSet(ABC):
     @abstractmethod
     def curves(self, records: list[Any]) -> dict[str, float]:
         """The scores to log, from the records of all processes."""
+
+    def replay_key(self, batch: Any) -> Hashable | None:
+        """Equal for batches, each a named tuple, that one CUDA graph can serve. None for one that no graph should."""
+        return None
 
     def check_step(self, processes: int, device: torch.device, bfloat16: bool) -> None:  # noqa: B027
         """Refuses a step that cannot be taken, before the run begins."""

@@ -106,3 +106,25 @@ def test_a_scene_is_learned_on_the_gpu_and_labelled_as_on_the_cpu(tmp_path):
     on_gpu, on_cpu = (pcnn.Predictor(run, device)(data / "test/c.npz").codes for device in ("cuda", "cpu"))
     truth = io.read(data / "test/c.npz").columns["classification"]
     assert (on_gpu == on_cpu).mean() > 0.999 and (on_gpu == truth)[np.isin(truth, (2, 6))].mean() > 0.9
+
+
+@gpu
+@pytest.mark.parametrize("preset", ["residual", "paper", "pointnet"])
+def test_replayed_training_has_the_bits_of_eager_training(preset, tmp_path, monkeypatch):
+    pytest.importorskip("accelerate")
+    from bench.trainers import new_trainer
+    from pcnn_triton.training.loop import start_accelerator
+
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+
+    def trained(folder):
+        folder.mkdir()
+        trainer, _ = new_trainer("classify", preset, folder, start_accelerator())
+        for trainer.step in range(16):
+            trainer.train_step()
+        return trainer.average.state_dict().values()
+
+    replayed = trained(tmp_path / "replayed")
+    monkeypatch.setattr("pcnn_triton.backends.can_capture", lambda _: False)
+    assert all(map(torch.equal, replayed, trained(tmp_path / "eager"))) and len(replays) == 6

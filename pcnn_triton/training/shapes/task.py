@@ -61,6 +61,7 @@ class ShapeTask(Task):
     answers_by_class: ClassVar[bool] = True  # so it has none for a class that it was not trained on
     needs_proportions: ClassVar[bool] = False  # so a user's shapes are not stretched unasked
     orients_by_up: ClassVar[bool] = False  # and so uses that axis even if training had none
+    can_replay: ClassVar[bool] = False  # since its outputs and loss take nothing from the host but the sizes
     caption: ClassVar[str] = ""  # of one shape's answer, formatted with its scores
 
     @classmethod

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _ORDER_STREAM = 0
 _CHECKED_FROM_ROWS = 100_000  # smaller steps take too little memory to be worth a trial
+_MOST_REPLAYED_ROWS = 1 << 18  # a larger step keeps the GPU busy as it is, and a graph would double its memory
 _TRIAL_POINTS = (1024, 4096)
 # Measured on a CPU: a step peaks at about this multiple of what autograd keeps, plus each row's geometry.
 _TEMPORARIES, _GEOMETRY_BYTES = 1.3, 500
@@ -48,6 +49,9 @@ class ShapeSet(TrainingSet):
         order = np.random.default_rng([self.task.config.seed, _ORDER_STREAM, epoch]).permutation(len(self._training))
         chosen = order.take(place * self._size + np.arange(self._size)[share], mode="wrap")
         return self.task.draw(self._training, chosen, random)
+
+    def replay_key(self, batch: batches.Batch) -> tuple[int, ...] | None:
+        return batch.sizes if self.task.can_replay and len(batch.points) <= _MOST_REPLAYED_ROWS else None
 
     def validate(self, model: nn.Module, share: slice) -> list[Record]:
         if self._validation and not self._questions:  # each shape is thinned to one sample

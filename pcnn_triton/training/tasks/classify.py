@@ -18,7 +18,7 @@ from pcnn_triton.errors import InputError
 from pcnn_triton.training import pictures
 from pcnn_triton.training.augmentation import Augmentation, random_maps
 from pcnn_triton.training.config import Options, Schedule
-from pcnn_triton.training.shapes.batches import Batch, transformed
+from pcnn_triton.training.shapes.batches import Batch, mixed, transformed
 from pcnn_triton.training.shapes.calibration import ENOUGH_HELD_OUT, Calibration, Judged, Verdict
 from pcnn_triton.training.shapes.config import ShapeConfig, ShapePreset
 from pcnn_triton.training.shapes.questions import Question, Record, Trial, groups
@@ -50,6 +50,7 @@ class Classify(ShapeTask):
     clouds = 4
     curves = ("accuracy", "class_accuracy")
     needs_proportions = True
+    can_replay = True
     usual_picture = "confusion.png"
     presets = MappingProxyType(
         {
@@ -79,11 +80,16 @@ class Classify(ShapeTask):
         self.calibration = Calibration.read(self.folder, model)
         return model, progress
 
+    def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
+        batch, share = super().draw(shapes, chosen, random), self.config.augmentation.mixed
+        return mixed(batch, share, len(self.config.classes), random) if share else batch
+
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
         return batch.through(model).float()
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        return nn.functional.cross_entropy(outputs, batch.labels, label_smoothing=self.config.schedule.label_smoothing)
+        truth = batch.labels if batch.mixture is None else batch.mixture
+        return nn.functional.cross_entropy(outputs, truth, label_smoothing=self.config.schedule.label_smoothing)
 
     def tally(self, ballots: np.ndarray, question: Question) -> np.ndarray:
         return ballots.mean(0)
