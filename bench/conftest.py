@@ -122,8 +122,8 @@ def pytest_collection_modifyitems(items):
     """If a deadline cuts the run short, it takes the comparisons that matter least."""
 
     def rank(item):
-        first = ("test_forward_and_backward", "test_tf32", "test_in_cuda_graphs", "test_classifier", "test_scaling")
-        later = ("test_drawn", "test_narrow", "test_networks", "test_farthest", "test_forward_on")
+        first = ("test_forward_and_backward", "test_tf32", "test_in_cuda_graphs", "test_classifier", "test_step")
+        later = ("test_scaling", "test_drawn", "test_narrow", "test_networks", "test_farthest", "test_forward_on")
         return not item.name.startswith(first), not item.name.startswith(later)
 
     if "BENCH_DEADLINE" in os.environ:

@@ -35,6 +35,7 @@ CHANGES = {  # to a preset's network, and to its augmentation
     "quarter": ({}, {"turn": "quarter"}),
     "even": ({}, {"uneven": 1.0, "thinned": 0.0, "thinning": 1.0}),
     "unweighted": ({}, {}),
+    "scaled": ({"resolution": 1024}, {}),  # σ = N^-1/2 at every count, as in the paper
 }
 CURVES = {"even-density": "density weights", "even-uniform": "uniform weights", "even-pointnet": "PointNet"}
 COUNTS, RATIOS, UNEVEN_COUNT = (1024, 768, 512, 384, 256, 128, 64), (1, 10, 100, 1000, 10_000), 512

@@ -7,7 +7,8 @@ from pcnn_triton import Predictor, io
 from pcnn_triton.training.run_folder import RunFolder
 from tests.support.subprocesses import run_python
 
-pytestmark = pytest.mark.skipif(inputs.DEVICE.type != "cpu", reason="measured on the CPU")
+on_cpu = pytest.mark.skipif(inputs.DEVICE.type != "cpu", reason="measured on the CPU")
+_STEPS_BEFORE_REPLAY = 12
 
 
 def new_trainer(task, preset, folder):
@@ -15,12 +16,12 @@ def new_trainer(task, preset, folder):
     from bench import trainers
     from pcnn_triton.training import loop
 
-    trainer, config = trainers.new_trainer(task, preset, folder, loop.start_accelerator(cpu=True))
+    trainer, config = trainers.new_trainer(task, preset, folder, loop.start_accelerator())
     RunFolder(folder).write_results(trainer.average, [{"epoch": 1, "training_loss": 0}])
     return trainer, config
 
 
-@pytest.mark.parametrize("part", ["the whole step", "drawing the batch"])
+@pytest.mark.parametrize("part", ["the whole step", "drawing the batch", "without a CUDA graph"])
 @pytest.mark.parametrize(
     ("task", "preset"),
     [
@@ -32,16 +33,23 @@ def new_trainer(task, preset, folder):
         ("normals", "pyramid"),
     ],
 )
-def test_step(measure, tmp_path, task, preset, part):
+def test_step(measure, tmp_path, monkeypatch, task, preset, part):
+    if part == "without a CUDA graph":
+        if inputs.DEVICE.type == "cpu" or task == "normals":
+            pytest.skip("the whole step has none either")
+        monkeypatch.setattr("pcnn_triton.backends.can_capture", lambda _: False)
     trainer, config = new_trainer(task, preset, tmp_path)
 
     def step(_):
-        trainer.train_step() if part == "the whole step" else trainer.next_batch()
+        trainer.next_batch() if part == "drawing the batch" else trainer.train_step()
         trainer.step += 1
 
+    for _ in range(0 if inputs.DEVICE.type == "cpu" else _STEPS_BEFORE_REPLAY):
+        step(None)
     measure("steps", f"{task}, {preset}, {config.schedule.batch_size} shapes", part, step)
 
 
+@on_cpu
 @pytest.mark.parametrize("count", [1024, 1_000_000])
 @pytest.mark.parametrize("task", ["classify", "segment"])
 def test_predict(measure, tmp_path, task, count):
@@ -56,6 +64,7 @@ def test_predict(measure, tmp_path, task, count):
     )
 
 
+@on_cpu
 @pytest.mark.parametrize("files", [0, 1, 100])
 def test_command(measure, tmp_path, files):
     new_trainer("classify", None, tmp_path)

@@ -1,6 +1,7 @@
 """What shows only on a GPU."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pytest
@@ -109,8 +110,10 @@ def test_a_scene_is_learned_on_the_gpu_and_labelled_as_on_the_cpu(tmp_path):
 
 
 @gpu
-@pytest.mark.parametrize("preset", ["residual", "paper", "pointnet"])
-def test_replayed_training_has_the_bits_of_eager_training(preset, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("task", "preset"), [*product(["classify", "segment"], ["residual", "paper"]), ("classify", "pointnet")]
+)
+def test_replayed_training_has_the_bits_of_eager_training(task, preset, tmp_path, monkeypatch):
     pytest.importorskip("accelerate")
     from bench.trainers import new_trainer
     from pcnn_triton.training.loop import start_accelerator
@@ -120,7 +123,7 @@ def test_replayed_training_has_the_bits_of_eager_training(preset, tmp_path, monk
 
     def trained(folder):
         folder.mkdir()
-        trainer, _ = new_trainer("classify", preset, folder, start_accelerator())
+        trainer, _ = new_trainer(task, preset, folder, start_accelerator())
         for trainer.step in range(16):
             trainer.train_step()
         return trainer.average.state_dict().values()

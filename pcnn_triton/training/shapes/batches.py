@@ -25,10 +25,9 @@ class Batch(NamedTuple):
     normals: Tensor | None = None  # [P,3]
     mixture: Tensor | None = None  # [B,K]: each class's share of a shape's points, if shapes were mixed
 
-    @property
-    def owners(self) -> Tensor:
-        """`[P]`: each point's shape."""
-        return torch.from_numpy(np.repeat(np.arange(len(self.sizes)), self.sizes)).to(self.points.device)
+    def for_points(self, by_shape: Tensor) -> Tensor:
+        """`[B,...] → [P,...]`."""
+        return torch.cat([row.expand(size, *row.shape) for row, size in zip(by_shape, self.sizes, strict=True)])
 
     def through(self, model: nn.Module, **options: Tensor) -> Tensor:
         """Dense, which is faster, if the shapes are equally large. `ptr` stays on the host, so nothing waits."""

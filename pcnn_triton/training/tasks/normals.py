@@ -61,7 +61,7 @@ class Normals(ShapeTask):
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         # A large cloud says more than a small one, but not in proportion.
-        weights = outputs.new_tensor(batch.sizes).rsqrt()[batch.owners]
+        weights = batch.for_points(outputs.new_tensor(batch.sizes).rsqrt())
         return (outputs[:, 3] * weights).sum() / weights.sum()
 
     def ballots(self, outputs: Tensor, batch: Batch, maps: Tensor | None) -> Tensor:

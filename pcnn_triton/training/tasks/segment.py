@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -45,6 +46,7 @@ _PAPER = ShapePreset(models.Segmenter, {"tolerance": 1e-2}, Schedule(30, 8), _AU
 class Segment(ShapeTask):
     name = "segment"
     per_point = result_name = "parts"
+    can_replay = True
     caption = "predicted, mIoU {instance_miou:.0%}"
     presets = MappingProxyType({"residual": _BEST, "paper": _PAPER})
 
@@ -99,9 +101,10 @@ class Segment(ShapeTask):
         return torch.tensor(sorted({part for parts in self.config.parts for part in parts}))
 
     @functools.cached_property
-    def _belongs(self) -> Tensor:
-        """`[classes, outputs]`."""
-        return torch.stack([torch.isin(self.ids, torch.tensor(parts).long()) for parts in self.config.parts])
+    def _tables_on(self) -> Callable[[torch.device], tuple[Tensor, Tensor]]:
+        """`ids`, and whether each belongs to each class, `[classes, outputs]`. A step must not upload them again."""
+        belongs = torch.stack([torch.isin(self.ids, torch.tensor(parts).long()) for parts in self.config.parts])
+        return functools.cache(lambda device: (self.ids.to(device), belongs.to(device)))
 
     def sizes(self) -> tuple[int, ...]:
         return len(self.ids), len(self.config.classes)
@@ -117,11 +120,12 @@ class Segment(ShapeTask):
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
         logits = batch.through(model, category=batch.labels).float().flatten(0, -2)
-        return logits.where(self._belongs.to(logits.device)[batch.labels][batch.owners], -torch.inf)
+        _, belongs = self._tables_on(logits.device)
+        return logits.where(batch.for_points(belongs[batch.labels]), -torch.inf)
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         assert batch.parts is not None
-        ids = self.ids.to(outputs.device)
+        ids, _ = self._tables_on(outputs.device)
         target = torch.searchsorted(ids, batch.parts).clamp_max(len(ids) - 1)[:, None]
         right = outputs.log_softmax(1).gather(1, target)[:, 0]
         # Points may be unlabelled, and held-out ones may have a part that training never showed for their class.
