@@ -111,7 +111,8 @@ def _parsed(units: str) -> tuple[float | None, float]:
 
 def _could_be_degrees(sample: np.ndarray) -> bool:
     """Read as lengths, a survey in degrees is an upright needle far from the origin."""
-    low, middle, high = np.quantile(sample, [0.02, 0.5, 0.98], axis=0)
+    tail = round(0.02 * (len(sample) - 1))  # np.quantile would take a sixth of a data set's first load
+    low, middle, high = np.sort(sample.T)[:, [tail, len(sample) // 2, -1 - tail]].T
     width, height, place = (high - low)[:2].max(), high[2] - low[2], np.abs(middle[:2])
     is_on_earth = place.max() <= 360 and place.min() <= 90  # in either order
     is_needle = height > width * (5 if width < 0.02 else 200)  # a lamp post in metres is neither so thin nor so tall
