@@ -40,7 +40,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.csv"
         self.curves = self.path / "curves.png"
         # The config is last, so that a deletion which is cut short never leaves weights without it.
-        results = self.metrics, self.curves, self.path / "confusion.png"
+        results = self.metrics, self.curves, self.path / "confusion.png", self.path / "views.png"
         self._files = self.calibration, self.weights, self.checkpoint, *results, self.history, self.config
 
     def existing(self) -> list[Path]:

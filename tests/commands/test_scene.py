@@ -184,3 +184,10 @@ def test_two_processes_train(trained, tmp_path):
     launch_two("-m", "pcnn_triton", "train", "scene", trained[1], "--out", tmp_path, *BRIEFLY, "--steps", 3, "--cpu")
     assert "validation_miou" in results(tmp_path)[1][-1]
     assert json.loads((tmp_path / "config.json").read_text())["schedule"]["batch_size"] == 2
+
+
+def test_overwrite_leaves_no_picture_of_the_earlier_run(trained, console, tmp_path):
+    run = shutil.copytree(trained[0], tmp_path / "run")
+    (run / "views.png").touch()
+    console("train", "scene", trained[1], "--out", run, *BRIEFLY, "--steps", 1, "--overwrite")
+    assert not (run / "views.png").exists()
