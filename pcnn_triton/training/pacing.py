@@ -16,7 +16,7 @@ _GUESSED_STEPS = 1000  # until one has been timed
 class StepPace:
     """A fixed number of steps, with a validation after each epoch and at the end."""
 
-    save_seconds = 5  # a validation is saved only this long after the last save, which would slow very short epochs
+    save_seconds = 20  # a validation is saved only this long after the last save, since one can take a second
 
     def __init__(self, steps: int, epoch_steps: int) -> None:
         self.steps, self._epoch_steps = steps, epoch_steps
