@@ -21,14 +21,17 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"pcnn: {message} (see {self.prog} --help)\n")
 
     def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
-        """Joins `--up -z`, whose value would be taken for an option."""
+        """Joins `--up -z`, whose value would be taken for an option. Each command refuses its own unknown words."""
         words: list[str] = []
         for word in sys.argv[1:] if args is None else args:
             if words[-1:] == ["--up"] and re.fullmatch("-[xyzXYZ]", word):
                 words[-1] += f"={word}"
             else:
                 words.append(word)
-        return super().parse_known_args(words, namespace)
+        options, unknown = super().parse_known_args(words, namespace)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return options, unknown
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -50,8 +53,11 @@ class _Version(argparse.Action):
 
 def _train(parser: argparse.ArgumentParser) -> None:
     """Train a network on a folder of shapes, or of labelled survey tiles."""
+    parser.usage = "%(prog)s TASK DATA --out RUN [options]"  # in this order, or --classes would take DATA for a class
     add = parser.add_argument
-    add("task", choices=("classify", "segment", "normals", "scene"))
+    about = "classify: a class for each shape; segment or normals: a part or normal for each of its points; "
+    about += "scene: a class for each point of a survey"
+    add("task", choices=("classify", "segment", "normals", "scene"), metavar="TASK", help=about)
     add("data", type=Path, metavar="DATA", help="class folders of point or mesh files, ModelNet, ShapeNetPart or tiles")
     add("--out", type=Path, required=True, metavar="RUN", help="the folder for the weights, config and metrics")
     existing = parser.add_mutually_exclusive_group()
@@ -73,10 +79,13 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--precision", choices=("auto", "float32", "bfloat16"), default="auto", help="auto takes the faster")
     recipe = parser.add_argument_group("the recipe", "Each default is the preset's.")
     add, add_length = recipe.add_argument, recipe.add_mutually_exclusive_group().add_argument
-    add("--preset", metavar="NAME", help="the network and its recipe, such as paper (default: the best)")
-    add_length("--minutes", type=number(float, 0.01), metavar="M", help="fit the training to this much wall time")
-    add_length("--epochs", type=number(int, 1), metavar="N")
-    add_length("--steps", type=number(int, 1), metavar="N")
+    about = (
+        "residual (default) or paper; for normals, pyramid (default) or paper; for classify, also uniform or pointnet"
+    )
+    add("--preset", metavar="NAME", help=about)
+    add_length("--minutes", type=number(float, 0.01), metavar="M", help="of wall time to train for (scene: 10)")
+    add_length("--epochs", type=number(int, 1), metavar="N", help="passes over the training shapes")
+    add_length("--steps", type=number(int, 1), metavar="N", help="batches to train on")
     add("--batch-size", type=number(int, 2), metavar="N", help="shapes or crops in a step, over all processes")
     add("--learning-rate", type=number(float, 1e-9, 10), metavar="RATE", help="at its peak")
     add("--points", type=number(int, 16, _MAX_POINTS), metavar="N", help="drawn from each shape")
@@ -97,8 +106,8 @@ def _train(parser: argparse.ArgumentParser) -> None:
 def _eval(parser: argparse.ArgumentParser) -> None:
     """Score a run on a data set."""
     add = parser.add_argument
-    add("run", type=Path, metavar="RUN")
-    add("data", type=Path, metavar="DATA")
+    _add_run(parser)
+    add("data", type=Path, metavar="DATA", help="labelled shapes or tiles, laid out as for train")
     add("--split", choices=("test", "validation", "train"), help="default: test, or else shapes not trained on")
     add("--up", type=str.lower, choices=AXES, help="the shapes' vertical axis, if it is not the training data's")
     _add_label(parser)
@@ -117,7 +126,7 @@ def _eval(parser: argparse.ArgumentParser) -> None:
 def _predict(parser: argparse.ArgumentParser) -> None:
     """Apply a run to files: print their classes, or write their parts, normals or classified points."""
     add = parser.add_argument
-    add("run", type=Path, metavar="RUN")
+    _add_run(parser)
     add("files", type=Path, nargs="+", metavar="FILE")
     add("--out", type=Path, help="a file or folder for per-point results (default: beside each FILE)")
     add("--overwrite", action="store_true", help="replace existing results and pictures")
@@ -145,6 +154,10 @@ def _check(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
     about = "in each of two clouds, up to 1024 as the reference is dense (default: %(default)s)"
     parser.add_argument("--points", type=number(int, 16, 1024), default=600, help=about)
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a folder that pcnn train wrote")
 
 
 def _add_label(parser: argparse.ArgumentParser) -> None:
