@@ -16,7 +16,7 @@ from pcnn_triton.training import loop
 from pcnn_triton.training.config import Options
 from pcnn_triton.training.hardware import is_bfloat16_faster
 from pcnn_triton.training.run_folder import RunFolder
-from pcnn_triton.training.task import Report, Task, TrainingSet
+from pcnn_triton.training.task import Report, Task, TrainingSet, counted
 from pcnn_triton.training.tasks import find_task, read_task
 
 
@@ -73,7 +73,8 @@ def run(
             again = again if processes == 1 else "the same launch, with --resume"
             note(f"Saved at {trainer.place}. To continue: {again}")
             raise
-    note(f"The run is in {out}. Its training took {trainer.seconds / 60:.1f} minutes and {trainer.step:,} steps.")
+    spent = f"{trainer.seconds / 60:.1f} minutes and {counted(trainer.step, 'step')}"
+    note(f"The run is in {out}. Its training took {spent}.")
     accelerator.end_training()
 
 
@@ -84,7 +85,9 @@ def _begin(name: str, data: Path, folder: RunFolder, options: Options, report: R
     if start and start.folder.path.resolve() == folder.path.resolve():
         raise InputError("--start-from must be another folder than --out; --resume continues a run")
     if start and not isinstance(start, kind):
-        raise InputError(f"cannot start from {start.folder.path}: it is a {start.config.preset} run of {start.name}")
+        raise InputError(
+            f"cannot start from {start.folder.path}: its task is {start.name}, with preset {start.config.preset}"
+        )
     training = kind.begin(data, folder, options | {"preset": preset}, start, report)
     if start:
         training.task.build_from(start)

@@ -101,6 +101,7 @@ class Task(ABC):
     result_name: ClassVar[str | None] = None  # `predict` writes FILE_<this>, or else prints a class
     usual_picture: ClassVar[str | None] = None  # what `eval` draws in the run folder, without --picture
     gains_from_cpu_bfloat16: ClassVar[bool] = True
+    is_one_of_several: ClassVar[bool] = False  # of its name, whose presets take different options
 
     def __init__(self, config: Any, folder: RunFolder) -> None:
         self.config: Config = config
@@ -174,7 +175,8 @@ class Task(ABC):
     def parse[Parsed](cls, kind: type[Parsed], options: Options) -> Parsed:
         """The given options as a dataclass, which must have a field for each."""
         if others := given(options).keys() - {field.name for field in fields(kind)}:  # type: ignore[arg-type]
-            raise InputError(f"--{min(others).replace('_', '-')} is not for {cls.name} ({', '.join(cls.presets)})")
+            presets = f" with preset {' or '.join(cls.presets)}" if cls.is_one_of_several else ""
+            raise InputError(f"--{min(others).replace('_', '-')} is not for {cls.name}{presets}")
         return kind(**given(options))
 
     def require_unchanged(self, options: Options) -> None:
@@ -183,7 +185,10 @@ class Task(ABC):
             if value != before.get(name):
                 words = name.replace("_", " ")
                 setting = f"no {words}" if before.get(name) is None else f"{words} {before[name]}"
-                raise InputError(f"{self.folder.path} was started with {setting}, and cannot resume with {value}")
+                raise InputError(
+                    f"{self.folder.path} was started with {setting}, and cannot resume with {words} {value}; "
+                    f"--start-from {self.folder.path} trains it further, into another --out"
+                )
 
 
 def table(totals: dict[str, float], rows: dict[str, float]) -> str:
@@ -195,3 +200,7 @@ def table(totals: dict[str, float], rows: dict[str, float]) -> str:
 
 def listed(names: list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -86,7 +86,9 @@ def test_user_errors_are_one_line_and_lose_nothing(classified, console, tmp_path
     before, file = (run / "weights.safetensors").read_bytes(), data / "cone" / "test" / "0.npy"
     train = "train", "classify", data, "--out"
     assert "--resume" in console.refusal(*train, run)
-    assert "epochs 60" in console.refusal(*train, run, "--resume", "--epochs", 11)
+    assert "epochs 60, and cannot resume with epochs 11; --start-from" in console.refusal(
+        *train, run, "--resume", "--epochs", 11
+    )
     assert "missing" in console.refusal("train", "classify", tmp_path / "missing", "--out", run, "--overwrite")
     other = write_classes(tmp_path / "other", (("train", 3),))
     assert "does not hold the shapes" in console.refusal("train", "classify", other, "--out", run, "--resume")

@@ -15,7 +15,7 @@ from pcnn_triton.training.scenes import views
 from pcnn_triton.training.scenes.answers import arrange_file, label_rows
 from pcnn_triton.training.scenes.config import SceneConfig, Scoring
 from pcnn_triton.training.scenes.scores import as_text, confusion_of, scores_of
-from pcnn_triton.training.task import Evaluation, Report
+from pcnn_triton.training.task import Evaluation, Report, counted
 
 _DRAWN_TILES = 3
 
@@ -49,7 +49,7 @@ def evaluate(config: SceneConfig, model: nn.Module, data: Path, scoring: Scoring
         cause = "it has no points of the run's classes" if trained < len(paths) else "the run was trained on all of it"
         raise InputError(f"{data}: has nothing to score: {cause}")
     scores = scores_of(confusion, classes.names)
-    title = f"{scores['points']:,} labelled points in {len(paths):,} {split or 'unsplit'} tiles"
+    title = f"{scores['points']:,} labelled points in {counted(len(paths), f'{split} tile' if split else 'tile')}"
     if trained and split != "train":
         title += f"; of the {trained:,} that the run was trained on, only the held-out areas"
     scores |= {"split": split, "tiles": len(paths), "trained_tiles": trained}

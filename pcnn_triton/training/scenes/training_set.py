@@ -24,7 +24,7 @@ from pcnn_triton.training.scenes.config import SceneChoices, SceneConfig
 from pcnn_triton.training.scenes.crops import Cropper, Crops
 from pcnn_triton.training.scenes.labelling import label_columns
 from pcnn_triton.training.scenes.scores import confusion_of, scores_of
-from pcnn_triton.training.task import Report, Task, TrainingSet
+from pcnn_triton.training.task import Report, Task, TrainingSet, counted
 
 _WATCHED_POINTS = 300_000  # of the validation data, after each epoch
 _WATCHED_SIDE = 8  # columns
@@ -188,9 +188,8 @@ class SceneTrainingSet(TrainingSet):
             held_out = f"{squares} squares of {config.held_out.side * training[0].side:.3g} m held out for validation"
         else:
             held_out = "nothing held out for validation"
-        tiles = "one tile" if len(training) == 1 else f"{len(training):,} tiles"
         lines = [
-            f"{totals.sum():,} labelled points in {tiles}; {held_out}.",
+            f"{totals.sum():,} labelled points in {counted(len(training), 'tile')}; {held_out}.",
             f"Classes in {config.reading.label}: {shares}.",
             f"Voxels of {config.voxel_size:g} m. Features: {', '.join(config.features) or 'none'}.",
         ]

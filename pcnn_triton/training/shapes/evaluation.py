@@ -16,7 +16,7 @@ from pcnn_triton.training.shapes import format1
 from pcnn_triton.training.shapes.config import SPARE_POINTS, place
 from pcnn_triton.training.shapes.questions import Record, Trial, groups
 from pcnn_triton.training.shapes.selection import Selection
-from pcnn_triton.training.task import Evaluation, Report
+from pcnn_triton.training.task import Evaluation, Report, counted
 
 if TYPE_CHECKING:
     from pcnn_triton.training.shapes.task import ShapeTask
@@ -67,7 +67,7 @@ def evaluate(task: "ShapeTask", model: nn.Module, data: Path, exam: Exam, is_dra
     scores |= task.findings(records, selection.origins)
     sampling = f", up to {trial.points:,} points each" if is_thinned else ""
     votes = f", {trial.votes} votes" if trial.votes > 1 else ""
-    text = f"{len(records):,} shapes ({selection.name}){sampling}{votes}\n{task.text(scores, published)}"
+    text = f"{counted(len(records), 'shape')} ({selection.name}){sampling}{votes}\n{task.text(scores, published)}"
     up = up or config.preprocessing.up
     return Evaluation(scores, text, lambda path: task.draw_scores(path, scores, examples, up))
 

@@ -58,6 +58,7 @@ class Normals(ShapeTask):
     curves = ("oriented_error", "angle_error")
     caption = "predicted, 1 - cos {oriented_error:.3f}"
     answers_by_class = False
+    is_one_of_several = True
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         # A large cloud says more than a small one, but not in proportion.
