@@ -100,7 +100,10 @@ def test_every_finite_point_is_labelled(trained):
 def test_predict_refuses_what_it_cannot_use_or_write(trained, console, tmp_path):
     run, file = trained[0], survey(7, side=20)
     io.write(tmp_path / "bare.ply", io.PointFile(file.points))
-    assert "lacks the feature returns" in console.refusal("predict", run, tmp_path / "bare.ply")
+    message = console.refusal("predict", run, tmp_path / "bare.ply")
+    assert "lacks the feature returns" in message and "--features" in message
+    with pytest.raises(ValueError, match="votes must be at least 1"):
+        pcnn_triton.predict(run, file, votes=0)
     assert "--category is not for scene" in console.refusal("predict", run, tmp_path / "bare.ply", "--category", "a")
     assert [path.name for path in tmp_path.iterdir()] == ["bare.ply"]
 
@@ -191,3 +194,13 @@ def test_overwrite_leaves_no_picture_of_the_earlier_run(trained, console, tmp_pa
     (run / "views.png").touch()
     console("train", "scene", trained[1], "--out", run, *BRIEFLY, "--steps", 1, "--overwrite")
     assert not (run / "views.png").exists()
+
+
+def test_unlabelled_tiles_are_refused_and_rare_codes_pointed_out(console, tmp_path):
+    file, tile = survey(7, side=20), tmp_path / "a.laz"
+    train, codes = ("train", "scene", tile, "--out", tmp_path / "run", "--steps", 1), file.columns["classification"]
+    io.write(tile, file.with_filled(classification=0))
+    assert "only the code 0 in classification" in console.refusal(*train)
+    io.write(tile, file.with_filled(classification=np.r_[17, codes[1:]]), overwrite=True)
+    console(*train)
+    assert "of the points: 17. --classes" in console.messages

@@ -8,8 +8,10 @@ import numpy as np
 from torch import nn
 
 from pcnn_triton.datasets.scenes.classes import IGNORED
+from pcnn_triton.datasets.scenes.features import MissingFeature
 from pcnn_triton.datasets.scenes.reading import name_of
 from pcnn_triton.datasets.scenes.scene import Arrangement
+from pcnn_triton.errors import InputError
 from pcnn_triton.io import PointFile
 from pcnn_triton.training.scenes.config import Asking, SceneConfig
 from pcnn_triton.training.scenes.labelling import label_columns
@@ -24,7 +26,10 @@ class Labelled(NamedTuple):
 
 
 def arrange_file(config: SceneConfig, file: PointFile, asking: Asking) -> Arrangement:
-    arranged = dataclasses.replace(config.reading, up=asking.up or config.reading.up).arrange(file, asking.units)
+    try:
+        arranged = dataclasses.replace(config.reading, up=asking.up or config.reading.up).arrange(file, asking.units)
+    except MissingFeature as error:
+        raise InputError(f"{error}; for such files, train a run whose --features leave it out") from error
     density, (low, high) = arranged.scene.density, config.densities
     if not low / _DENSITY_SLACK <= density <= high * _DENSITY_SLACK:
         trained = " to ".join(dict.fromkeys(f"{each:.3g}" for each in (low, high)))

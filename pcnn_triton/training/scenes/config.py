@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from pcnn_triton._common import checks
 from pcnn_triton.datasets.scenes.areas import Areas
 from pcnn_triton.datasets.scenes.classes import Classes
 from pcnn_triton.datasets.scenes.reading import Reading
@@ -29,6 +30,9 @@ class Asking:
     units: str | None = None
     up: str | None = None
     votes: int = 2
+
+    def __post_init__(self) -> None:
+        checks.whole_number("votes", self.votes)
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,11 @@ from pcnn_triton.training.scenes.config import SceneChoices, SceneConfig
 from pcnn_triton.training.scenes.crops import Cropper, Crops
 from pcnn_triton.training.scenes.labelling import label_columns
 from pcnn_triton.training.scenes.scores import confusion_of, scores_of
-from pcnn_triton.training.task import Report, Task, TrainingSet, counted
+from pcnn_triton.training.task import Report, Task, TrainingSet, counted, listed
 
 _WATCHED_POINTS = 300_000  # of the validation data, after each epoch
 _WATCHED_SIDE = 8  # columns
+_RARE = 0.001  # of the points; such a class still gets as many crops as any other
 
 
 class Tiles(NamedTuple):
@@ -67,7 +68,7 @@ def plan(data: Path, choices: SceneChoices, start: SceneConfig | None, report: R
             report.note(f"{error}, so no file's {error.feature} is used.")
             reading = dataclasses.replace(reading, features=tuple(n for n in reading.features if n != error.feature))
 
-    classes = classes or Classes.one_for_each(code for tile in tiles.training for code in tile.counts)
+    classes = classes or _class_for_each_code(tiles.training, reading.label, report)
     _require_examples(tiles.training, classes, reading.label)
     trained = tuple(tile.fingerprint for tile in tiles.training)
     held_out = _choose_held_out(tiles, classes, choices, start)
@@ -82,6 +83,21 @@ def plan(data: Path, choices: SceneChoices, start: SceneConfig | None, report: R
         "earlier": (*start.earlier, *sorted(set(start.trained) - set(trained))) if start else (),
         "digest": tiles.digest,
     }
+
+
+def _class_for_each_code(tiles: Sequence[Tile], label: str, report: Report) -> Classes:
+    codes = {code for tile in tiles for code in tile.counts if code >= 0}
+    if len(codes) < 2:
+        found = f"only the code {min(codes)}" if codes else "no code"
+        raise InputError(f"the training tiles have {found} in {label}: use labelled tiles, or another --label")
+    classes = Classes.one_for_each(codes)
+    totals = np.sum([classes.totals(tile.counts) for tile in tiles], 0)
+    if rare := [name for name, total in zip(classes.names, totals, strict=True) if total < _RARE * totals.sum()]:
+        report.note(
+            f"Each code is a class, even those with under {_RARE:.1%} of the points: {listed(rare, 10)}. "
+            "--classes merges codes or leaves them out, as in --classes ground=2 vegetation=3,4,5 building=6."
+        )
+    return classes
 
 
 def _choose_held_out(tiles: Tiles, classes: Classes, choices: SceneChoices, start: SceneConfig | None) -> Areas:
