@@ -51,7 +51,7 @@ def evaluate(task: "ShapeTask", model: nn.Module, data: Path, exam: Exam, is_dra
     is_thinned = bool(exam.points or exam.noise or exam.uneven > 1)
 
     records: list[Record] = []
-    examples, stride = [], 1
+    examples, stride, has_meshes = [], 1, False
     shapes = selection.shapes(report.progress)
     shapes = _thinned(task, shapes, trial) if is_thinned else map(task.with_truth, shapes)
     with trusting(is_trusted):
@@ -63,6 +63,11 @@ def evaluate(task: "ShapeTask", model: nn.Module, data: Path, exam: Exam, is_dra
                 if len(examples) == _KEPT_EXAMPLES:
                     examples, stride = examples[::2], 2 * stride
                 records.append(record)
+                has_meshes |= question.shape.file.faces is not None
+    if has_meshes and task.per_point and not is_thinned:
+        report.note(
+            "Meshes are scored at their vertices. --points N scores their surfaces, as training's validation does."
+        )
     scores = {"split": selection.name} | vars(trial) | task.summary(records, published)
     scores |= task.findings(records, selection.origins)
     sampling = f", up to {trial.points:,} points each" if is_thinned else ""

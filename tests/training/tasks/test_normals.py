@@ -50,6 +50,7 @@ def test_a_normal_estimator_turns_its_answers_back(tmp_path, console, preset):
     io.write(meshes / "a.ply", io.PointFile(corners, faces=faces))
     expected = errors(np.vecdot(pcnn_triton.predict(run, meshes / "a.ply").normals, corners))
     scores = console.json("eval", run, meshes)
+    assert "scored at their vertices" in console.messages
     assert (scores["oriented_error"], scores["angle_error"]) == pytest.approx(expected, abs=1e-3) and expected[1] > 0.1
 
 
