@@ -127,7 +127,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     """Apply a run to files: print their classes, or write their parts, normals or classified points."""
     add = parser.add_argument
     _add_run(parser)
-    add("files", type=Path, nargs="+", metavar="FILE")
+    add("files", type=Path, nargs="+", metavar="FILE", help="a cloud or mesh, or a folder of them")
     add("--out", type=Path, help="a file or folder for per-point results (default: beside each FILE)")
     add("--overwrite", action="store_true", help="replace existing results and pictures")
     add("--category", metavar="NAME", help="the shapes' class, for a segmenter that knows several")

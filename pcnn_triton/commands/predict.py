@@ -7,6 +7,7 @@ from typing import Any
 
 from pcnn_triton import io
 from pcnn_triton.commands import console, processes
+from pcnn_triton.datasets.files import inputs_under
 from pcnn_triton.errors import InputError
 from pcnn_triton.training import pictures
 from pcnn_triton.training.prediction import Predictor
@@ -33,6 +34,7 @@ def run(
         task.check_prediction(options, Report(console.note) if is_main else Report())
         if picture:
             pictures.check_drawable(picture, overwrite)
+        files = [file for path in files for file in _files_at(path, task.result_name)]
         targets = _targets(files, out, task.result_name, overwrite)
         team.gather([])  # or one process would find that another's results exist
 
@@ -65,6 +67,14 @@ def run(
     if picture and (panels := [panel for _, _, panel in outcomes if panel]):
         task.draw_panels(picture, panels[:_DRAWN_FILES], options)
     return 0 if len(outcomes) == len(files) else 2
+
+
+def _files_at(path: Path, column: str | None) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if not (files := inputs_under(path, [column] if column else [])):
+        raise InputError(f"{path}: has no files that end in {' '.join(io.READABLE)}")
+    return files
 
 
 def _targets(files: list[Path], out: Path | None, column: str | None, overwrite: bool) -> list[Path] | list[None]:

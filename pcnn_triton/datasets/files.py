@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +20,9 @@ def is_shape(name: str) -> bool:
     return name.lower().endswith(io.READABLE) and not _NOT_SHAPES.fullmatch(name.lower())
 
 
-def without_results(files: list[Path]) -> list[Path]:
+def without_results(files: list[Path], columns: Sequence[str] = ("parts", "normals")) -> list[Path]:
     """`pcnn predict` writes `a_parts.ply` or `a_normals.ply` beside `a.off`, and those are not further shapes."""
-    results = {(file.parent, f"{file.stem}_{column}") for file in files for column in ("parts", "normals")}
+    results = {(file.parent, f"{file.stem}_{column}") for file in files for column in columns}
     return [file for file in files if (file.parent, file.stem) not in results]
 
 
@@ -34,6 +34,13 @@ def files_under(folder: Path, above: tuple[str, ...] = ()) -> list[Path]:
     for entry in visible(folder):
         found += files_under(folder / entry.name, (*above, real)) if entry.is_dir() else [folder / entry.name]
     return found
+
+
+def inputs_under(folder: Path, results: Sequence[str]) -> list[Path]:
+    """The readable files, but for those of run folders and the `results` that `pcnn predict` left beside others."""
+    runs = {path.parent for path in folder.rglob("*.safetensors")}
+    files = [file for file in files_under(folder) if is_shape(file.name) and file.parent not in runs]
+    return without_results(files, results)
 
 
 def read_shape(source: DataFile, options: Reading) -> Iterator[tuple[io.PointFile, int]]:

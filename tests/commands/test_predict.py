@@ -36,3 +36,10 @@ sys.exit(pcnn_triton_cli.main())
     for rank in range(2):
         assert (tmp_path / str(rank)).read_text().splitlines() == list(map(str, files[rank::2]))
     assert (tmp_path / "all.png").stat().st_size > 5000
+
+
+def test_a_folder_stands_for_its_files(classified, console, tmp_path):
+    run, folder = classified[0], classified[1] / "cone" / "test"
+    found = [entry["file"] for entry in console.json("predict", run, folder)["predictions"]]
+    assert sorted(found) == sorted(map(str, folder.iterdir()))
+    assert "has no files that end in" in console.refusal("predict", run, tmp_path)

@@ -204,3 +204,10 @@ def test_unlabelled_tiles_are_refused_and_rare_codes_pointed_out(console, tmp_pa
     io.write(tile, file.with_filled(classification=np.r_[17, codes[1:]]), overwrite=True)
     console(*train)
     assert "of the points: 17. --classes" in console.messages
+
+
+def test_predict_on_a_folder_passes_over_its_own_results(trained, console, tmp_path):
+    io.write(tmp_path / "a.laz", survey(7, side=20))
+    for _ in range(2):
+        console("predict", trained[0], tmp_path, "--overwrite")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.laz", "a_classified.laz"]

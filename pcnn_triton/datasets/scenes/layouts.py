@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pcnn_triton import io
-from pcnn_triton.datasets.files import files_under, is_shape
+from pcnn_triton.datasets.files import files_under, inputs_under
 from pcnn_triton.datasets.listing import SPLIT_NAMES, visible
 from pcnn_triton.errors import InputError
 
@@ -44,10 +44,7 @@ def _semantic_kitti(folder: Path) -> dict[str, list[Path]]:
 
 
 def _by_folder(folder: Path) -> dict[str, list[Path]]:
-    runs = {path.parent for path in folder.rglob("*.safetensors")}  # whose metrics are no tile
-    files = [file for file in files_under(folder) if is_shape(file.name) and file.parent not in runs]
-    results = {(file.parent, f"{file.stem}_{RESULT_NAME}") for file in files}
-    files = [file for file in files if (file.parent, file.stem) not in results]
+    files = inputs_under(folder, [RESULT_NAME])
     names = {entry.name: SPLIT_NAMES.get(entry.name.lower()) for entry in visible(folder) if entry.is_dir()}
     splits: dict[str | None, list[Path]] = {}
     for file in files:
