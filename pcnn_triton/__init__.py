@@ -67,3 +67,6 @@ if not TYPE_CHECKING:
         if name in _LAZY_NAMES:
             return getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY_NAMES, *_LAZY_MODULES})

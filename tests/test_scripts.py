@@ -6,6 +6,7 @@ import zipfile
 import pytest
 import torch
 
+import pcnn_triton
 import pcnn_triton_cli as cli
 from pcnn_triton.backends import torch_backend
 from tests.support.geometric import import_geometric
@@ -75,3 +76,7 @@ def test_the_wheel_holds_the_packages_and_nothing_else(tmp_path):
     (wheel,) = tmp_path.glob("*-py3-none-any.whl")
     folders = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
     assert folders == {"pcnn_triton", "pcnn_triton_cli", "pcnn_triton_kernels"}
+
+
+def test_completion_finds_the_names_that_load_on_first_use():
+    assert {*pcnn_triton.__all__, "io", "datasets"} <= set(dir(pcnn_triton))

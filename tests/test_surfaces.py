@@ -78,3 +78,9 @@ def test_scale_may_be_a_tensor_and_removes_detail():
 def test_errors(function, changes, kind, message):
     with pytest.raises(kind, match=message):
         function(**{"points": sphere(9)} | changes)
+
+
+@pytest.mark.parametrize("source", ["scan.ply", pcnn.io.PointFile(np.eye(3))])
+def test_a_file_in_place_of_points_is_told_how_to_read_them(source):
+    with pytest.raises(TypeError, match=r"io\.read\(path\)\.points"):
+        pcnn.denoise(source)

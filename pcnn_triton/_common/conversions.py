@@ -14,9 +14,10 @@ def real_array(name: str, values: ArrayLike | Tensor) -> np.ndarray:
         values = values.double() if values.is_floating_point() else values
     array = np.asarray(values)
     if array.dtype.kind not in "fiu":
-        raise TypeError(
-            f"{name} must be an array or tensor of real numbers, but got {checks.describe(values)} of {array.dtype}"
-        )
+        example = ", such as io.read(path).points" if name == "points" else ""
+        is_array = isinstance(values, np.ndarray | Tensor | list | tuple)
+        found = checks.describe(values) + (f" of {array.dtype}" if is_array else "")
+        raise TypeError(f"{name} must be an array or tensor of real numbers{example}, but got {found}")
     return array.astype(np.float64, copy=False)
 
 
