@@ -1,4 +1,7 @@
 # Targets that depend on $(VENV) set it up themselves. The gpu-* targets install nothing and use $(PYTHON) as it is.
+# Unless you name a PYTHON, the environment gets that of .python-version if it is installed: every library has wheels for it.
+PINNED_PYTHON = $(shell python$$(cat .python-version) -c "import sys; print(sys.executable)" 2>/dev/null)
+VENV_PYTHON := $(or $(PYTHON),$(PINNED_PYTHON),python3)
 PYTHON ?= python3
 VENV ?= .venv
 OUT ?= build
@@ -29,7 +32,7 @@ lint: $(VENV)/.dev
 	PYTHONPATH=.:kernels $(BIN)/lint-imports --no-cache
 
 wheel-check: $(VENV)/.dev
-	PYTHON="$(PYTHON)" TORCH="$(TORCH)" bash .ci/wheel $(BIN)/hatchling
+	PYTHON="$(VENV_PYTHON)" TORCH="$(TORCH)" bash .ci/wheel $(BIN)/hatchling
 
 bench: $(VENV)/.bench
 	mkdir -p $(OUT)
@@ -66,7 +69,7 @@ gpu-sweep:
 	$(IN_PLACE) $(REHEARSE) $(PYTHON) -m bench.sweep --out $(OUT)/sweep.jsonl $(if $(HAS_GPU),,--seconds 30)
 
 $(VENV)/.app: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+	$(VENV_PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q "$(TORCH)" -e ".[app]"
 	touch $@
 
