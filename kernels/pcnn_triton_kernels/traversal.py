@@ -74,7 +74,8 @@ def own_rows(
     first_row = (number - cloud) * SPEC.rows
     first_point = (first_row // SPEC.row_taps).to(tl.int32)
     last_point = ((first_row + SPEC.rows - 1) // SPEC.row_taps).to(tl.int32)
-    local = (first_row % SPEC.row_taps).to(tl.int32) + tl.arange(0, SPEC.rows)
+    # From a remainder, LLVM would know that these fit in 16 bits and add them in pairs, which ptxas 12.8 can get wrong.
+    local = (first_row - first_point.to(tl.int64) * SPEC.row_taps).to(tl.int32) + tl.arange(0, SPEC.rows)
     positions = first_point + local // SPEC.row_taps
     live = (positions >= begin) & (positions < end)
     first_point, last_point = tl.maximum(first_point, begin), tl.minimum(last_point, end - 1)

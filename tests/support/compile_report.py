@@ -71,6 +71,7 @@ CASES = {
 }
 EXTRA_CASES = {
     "50 point counts": point_counts,
+    "17 to 24": lambda: layer(17, 24),
     "16 to 16, with geometry gradients": lambda: layer(16, 16, geometry=True),
 }
 
@@ -94,7 +95,9 @@ def report(arch, names):
             row = {"case": name, "kernel": kernel.name, "registers": registers, "spilled": spilled}
             row |= {"shared": kernel.metadata.shared, "warps": kernel.metadata.num_warps}
             if arch != "gfx942":
-                row["atomics"] = sum(opcode.startswith(("ATOM", "RED.")) for _, opcode, _ in kernel.instructions())
+                opcodes = [opcode for _, opcode, _ in kernel.instructions()]
+                row["atomics"] = sum(opcode.startswith(("ATOM", "RED.")) for opcode in opcodes)
+                row["paired_integers"] = sum("16x2" in opcode for opcode in opcodes)
                 row["loop"] = kernel.inner_loop()
             rows.append(row)
     return rows
