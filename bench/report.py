@@ -12,10 +12,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from bench import recipe_report
+
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench" / "results"
 RELEASE = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
-DEVICES = {"cpu": "on the CPU", "avx2": "held to AVX2", "cuda": "on a GPU"}
+DEVICES = {"cpu": "on the CPU", "avx2": "with AVX2 only", "cuda": "on a GPU"}
 # Each group of tables has its own results file, which a run replaces only if it measured some of that group.
 GROUPS = {
     "layers": {
@@ -184,15 +186,16 @@ def summary():
     layers = []
     for table in ("layers", "scaling"):
         for name, row in grouped(native, table).items():
-            held = grouped(avx2, table).get(name, {}).get("ours")
-            peer = fastest_peer(row) if any(map(is_peer, row)) else None
-            layers.append([name, cell(row["ours"]), cell(peer), cell(held)])
+            cells = []
+            for each in (row, grouped(avx2, table)[name]):
+                cells += [cell(each["ours"]), cell(fastest_peer(each) if any(map(is_peer, each)) else None)]
+            layers.append([name, *cells])
     return "\n\n".join(
         [
-            markdown(["lead over the fastest peer: geometric mean (range)", "native", "held to AVX2"], leads),
+            markdown(["lead over the fastest peer: geometric mean (range)", "AVX-512", "AVX2"], leads),
             "A layer's forward and backward pass, in milliseconds, with peak megabytes in brackets:",
-            markdown(["clouds × points, channels", "ours", "the fastest peer", "ours, held to AVX2"], layers),
-            f"Native: {provenance(native['machine'])}. Held: {provenance(avx2['machine'])}.",
+            markdown(["clouds × points, channels", "ours, AVX-512", "best peer", "ours, AVX2", "best peer"], layers),
+            f"AVX-512: {provenance(native['machine'])}. AVX2: {provenance(avx2['machine'])}.",
         ]
     )
 
@@ -270,10 +273,15 @@ def all_tables():
 
 
 def with_sections(text):
-    """Fills `<!-- summary -->` and `<!-- GROUP DEVICE -->`, each up to its `<!-- end -->`."""
+    """Fills `<!-- GROUP DEVICE -->` and the sections named here, each up to its `<!-- end -->`."""
+    named = {
+        "summary": summary,
+        "recipes": lambda: markdown(*recipe_report.recipes_table()),
+        "sampling": lambda: markdown(*recipe_report.sampling_table()),
+    }
 
     def section(found):
-        body = summary() if found[1] == "summary" else measured(*found[1].split())
+        body = named[found[1]]() if found[1] in named else measured(*found[1].split())
         return f"<!-- {found[1]} -->\n{body}\n<!-- end -->"
 
     return re.sub("<!-- ([a-z0-9 ]+) -->\n.*?<!-- end -->", section, text, flags=re.S)
@@ -291,5 +299,6 @@ if __name__ == "__main__":
     for device in DEVICES:
         if (results := kept("layers", device)) and (layers := grouped(results, "layers")):
             plot(layers, results["machine"])
+    recipe_report.plot(ROOT / "docs" / "images" / "sampling.png")
     for page, text in pages().items():
         page.write_text(text, encoding="utf-8")

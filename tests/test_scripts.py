@@ -17,7 +17,7 @@ def test_check_passes_and_prints_errors_and_timings(backend, capsys):
     device = str(torch.get_default_device())
     torch.set_default_device(None)
     assert cli.main(["check", "--backend", backend, "--device", device, "--points", "24"]) == 0
-    assert len(re.findall(r"\de[-+]\d\d .* ms  ok", capsys.readouterr().out)) == 7
+    assert len(re.findall(r"\de[-+]\d\d .* ms  ok", capsys.readouterr().out)) == 8
 
 
 def test_check_fails_on_a_wrong_backend(monkeypatch, capsys):

@@ -106,6 +106,7 @@ def _cases(count: int) -> Iterator[tuple[str, Operator, Tensors]]:
 
     yield "conv 4 to 64", _convolve, layer(4, 64)
     yield "conv 64 to 64, at queries", _convolve, {**layer(64, 64), "query": query}
+    yield "conv 17 to 24", _convolve, layer(17, 24)
     yield "conv 40 to 24, free offsets", _convolve, {**layer(40, 24, 8), "offsets": sample(8, 3)}
     yield "conv 16 to 32, 2-D, packed", _convolve, layer(16, 32, 9, points.flatten(0, 1)[:, :2])
     yield "field gradient", _gradient, field(3)

@@ -20,11 +20,10 @@ _KEEP_SECONDS = 30 * 24 * 3600
 
 
 def folder() -> Path:
-    if chosen := os.environ.get(VARIABLE):
-        return Path(chosen).expanduser()
     from platformdirs import user_cache_path
 
-    return user_cache_path("pcnn-triton", appauthor=False)
+    chosen = os.environ.get(VARIABLE)
+    return Path(chosen).expanduser() if chosen else user_cache_path("pcnn-triton", appauthor=False)
 
 
 def _digest(value: object) -> str:

@@ -21,7 +21,7 @@ from pcnn_triton.ops.segments import select_rows
 
 _SQUEEZE = 4
 _EXPANSION = 2
-_CONVOLUTIONS = ("wide", "narrow", "depthwise")
+_CONVOLUTIONS = ("wide", "narrow")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,6 @@ class Design:
     dim: int
     extension: str
     convolution: str = "wide"
-    kernel_scale: float = 1.0
     skipping: float = 0.0
 
 
@@ -40,21 +39,10 @@ class Bottleneck(nn.Module):
 
     def __init__(self, width: int, design: Design) -> None:
         super().__init__()
-        checks.choice("convolution", design.convolution, _CONVOLUTIONS)
-        is_wide, is_depthwise = design.convolution == "wide", design.convolution == "depthwise"
-        narrow = max(width // _SQUEEZE, 1)
-        self.skipping = design.skipping
+        narrow, is_wide = max(width // _SQUEEZE, 1), design.convolution == "wide"
+        mixed, self.skipping = width if is_wide else narrow, design.skipping
         self.squeeze = Pointwise(width, narrow)
-        self.conv = PCNNConv(
-            narrow,
-            width if is_wide else 2 * narrow if is_depthwise else narrow,
-            kernel_scale=design.kernel_scale,
-            dim=design.dim,
-            groups=narrow if is_depthwise else 1,
-            bias=False,
-            extension=design.extension,
-        )
-        mixed = self.conv.out_channels
+        self.conv = PCNNConv(narrow, mixed, dim=design.dim, bias=False, extension=design.extension)
         self.norm = RowNorm(mixed)
         self.widen = nn.Identity() if is_wide else nn.Sequential(nn.ReLU(inplace=True), Pointwise(mixed, width, False))
         self.expand, self.project = Pointwise(width, _EXPANSION * width), Pointwise(_EXPANSION * width, width, False)
@@ -78,13 +66,12 @@ class Stem(nn.Module):
     σ stops shrinking at `resolution` points, so further points refine the same function and do not change its scale.
     """
 
-    def __init__(self, inputs: Inputs, width: int, resolution: int | None, design: Design) -> None:
+    def __init__(self, inputs: Inputs, width: int, resolution: int | None, extension: str) -> None:
         super().__init__()
         if resolution is not None:
             checks.whole_number("resolution", resolution)
         self.least_sigma = 0.0 if resolution is None else resolution**-0.5
-        filters: dict[str, Any] = {"kernel_scale": design.kernel_scale, "extension": design.extension}
-        self.conv = PCNNConv(1 + inputs.extra_features, width, dim=inputs.dim, bias=False, **filters)
+        self.conv = PCNNConv(1 + inputs.extra_features, width, dim=inputs.dim, bias=False, extension=extension)
         self.position = nn.Linear(inputs.dim, width, bias=False)
         self.norm = RowNorm(width)
 
@@ -121,9 +108,8 @@ class ResidualClassifier(nn.Module):
             segmenter) if the first level is a count; if it is a ratio, σ follows the points as every level's does.
         dropout: before the last layer.
         extension: of every convolution; see `extend`.
-        convolution: in a bottleneck. `"wide"` goes straight back to the full width. `"narrow"` keeps its channels and
-            `"depthwise"` gives each two filters of its own; a pointwise layer then widens them.
-        kernel_scale: of every convolution; see `conv`.
+        convolution: in a bottleneck. `"wide"` goes straight back to the full width. `"narrow"` keeps its channels, and
+            a pointwise layer then widens them.
         skipping: the chance that a shape skips a residual branch in training (stochastic depth).
         num_classes, **inputs: as for `Classifier`.
 
@@ -144,7 +130,6 @@ class ResidualClassifier(nn.Module):
         dropout: float = 0.3,
         extension: str = "density",
         convolution: str = "wide",
-        kernel_scale: float = 1.0,
         skipping: float = 0.0,
         **inputs: Any,
     ) -> None:
@@ -154,9 +139,12 @@ class ResidualClassifier(nn.Module):
         checks.whole_number("summaries", summaries)
         if summaries > len(levels):
             raise ValueError(f"summaries must be at most the number of levels, {len(levels)}, but got {summaries}")
+        checks.choice("convolution", convolution, _CONVOLUTIONS)
+        if not 0 <= skipping < 1:
+            raise ValueError(f"skipping must be at least 0 and below 1, but got {skipping}")
         self.inputs = Inputs(**inputs)
-        design = Design(self.inputs.dim, extension, convolution, kernel_scale, skipping)
-        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 512), design)
+        design = Design(self.inputs.dim, extension, convolution, skipping)
+        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 512), extension)
         self.pools = nn.ModuleList(map(LevelPool, levels))
         self.stages = _stages(widths[0], widths, depths, design)
         self.sides = nn.ModuleList(Pointwise(width, 2 * widths[-1]) for width in widths[-summaries:-1])
@@ -221,7 +209,7 @@ class ResidualSegmenter(nn.Module):
         self.num_categories = num_categories
         self.inputs = Inputs(**inputs)
         design, finer = Design(self.inputs.dim, extension), [widths[0], *widths[:-1]]
-        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 1024), design)
+        self.stem = Stem(self.inputs, widths[0], _resolution(resolution, levels, 1024), extension)
         self.pools = nn.ModuleList(map(LevelPool, levels))
         self.stages = _stages(widths[0], widths, depths, design)
         self.context = Pointwise(3 * widths[-1] + num_categories, widths[-1])

@@ -23,7 +23,6 @@ class Augmentation:
     uneven: float = 1.0  # the largest ratio of densities across a shape
     thinned: float = 0.0  # the share of each batch that has fewer points
     thinning: float = 1.0  # by up to this factor
-    mixed: float = 0.0  # the share of a classifier's shapes that get a region of another
 
 
 def random_maps(count: int, how: Augmentation, up: str | None, random: Generator) -> Tensor:

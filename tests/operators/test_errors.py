@@ -83,6 +83,8 @@ CASES = {
     ),
     r"widths must have one more entry than levels": lambda: Classifier(3, widths=(8, 8)),
     r"summaries must be at most the number of levels, 3": lambda: ResidualClassifier(3, summaries=4),
+    r"skipping must be at least 0 and below 1, but got 1": lambda: ResidualClassifier(3, skipping=1),
+    r"convolution must be .*narrow.*thin": lambda: ResidualClassifier(3, convolution="thin"),
     r"features has 2 channels, but this model has extra_features=0": lambda: Segmenter(3)(POINTS, features=FEATURES),
     r"category must be from 0 to 15, but holds 16": lambda: Segmenter(3)(POINTS, category=torch.tensor([16])),
     r"points must be finite, but points\[4\]": lambda: Segmenter(3)(spoiled(torch.nan)),

@@ -23,7 +23,6 @@ class Batch(NamedTuple):
     labels: Tensor  # [B]
     parts: Tensor | None = None  # [P]
     normals: Tensor | None = None  # [P,3]
-    mixture: Tensor | None = None  # [B,K]: each class's share of a shape's points, if shapes were mixed
 
     def for_points(self, by_shape: Tensor) -> Tensor:
         """`[B,...] → [P,...]`."""
@@ -37,7 +36,7 @@ class Batch(NamedTuple):
 
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
-        points, sizes, labels, *columns, _ = zip(*batches, strict=True)
+        points, sizes, labels, *columns = zip(*batches, strict=True)
         parts, normals = (None if any(each is None for each in column) else torch.cat(column) for column in columns)
         return Batch(torch.cat(points), tuple(itertools.chain(*sizes)), torch.cat(labels), parts, normals)
 
@@ -96,29 +95,6 @@ def draw_augmented(
     batch = draw(shapes, chosen, counts, random, np.exp(for_half(math.log(how.uneven))))
     batch = transformed(batch, random_maps(len(chosen), how, up, random))
     return with_noise(batch, for_half(how.noise), random) if how.noise else batch
-
-
-def mixed(batch: Batch, share: float, classes: int, random: np.random.Generator) -> Batch:
-    """Some shapes have up to half their points, around one of them, replaced by another's from about that place.
-
-    This is PointCutMix-K (Zhang et al., 2022) without its matching of the two clouds, which is slow.
-    """
-    points, labels, cuts = batch.points.numpy(), batch.labels.numpy(), np.cumsum(batch.sizes)[:-1]
-    result, mixture = points.copy(), np.eye(classes, dtype=np.float32)[labels]
-    sources, targets = np.split(points, cuts), np.split(result, cuts)
-    for index in np.flatnonzero(random.random(len(labels)) < share):
-        own = targets[index]
-        other = sources[index - 1][: len(own)]  # a neighbour in the batch has about as many points
-        count, centre = int(random.uniform(0, 0.5) * len(other)), own[random.integers(len(own))]
-        own[_nearest(own, centre, count)] = other[_nearest(other, centre, count)]
-        mixture[index, labels[index]] -= count / len(own)
-        mixture[index, labels[index - 1]] += count / len(own)
-    return batch._replace(points=torch.from_numpy(result), mixture=torch.from_numpy(mixture))
-
-
-def _nearest(points: np.ndarray, centre: np.ndarray, count: int) -> np.ndarray:
-    offsets = points - centre
-    return np.einsum("ij,ij->i", offsets, offsets).argpartition(count)[:count]
 
 
 def transformed(batch: Batch, maps: Tensor) -> Batch:

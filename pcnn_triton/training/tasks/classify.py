@@ -18,7 +18,7 @@ from pcnn_triton.errors import InputError
 from pcnn_triton.training import pictures
 from pcnn_triton.training.augmentation import Augmentation, random_maps
 from pcnn_triton.training.config import Options, Schedule
-from pcnn_triton.training.shapes.batches import Batch, mixed, transformed
+from pcnn_triton.training.shapes.batches import Batch, transformed
 from pcnn_triton.training.shapes.calibration import ENOUGH_HELD_OUT, Calibration, Judged, Verdict
 from pcnn_triton.training.shapes.config import ShapeConfig, ShapePreset
 from pcnn_triton.training.shapes.questions import Question, Record, Trial, groups
@@ -33,14 +33,15 @@ _Z = 1.96  # for 95%
 _AUGMENTATION = Augmentation("mirror", stretch=1.2, noise=0.02, uneven=10, thinned=0.375, thinning=8)
 _SCHEDULE = Schedule(60, learning_rate=4e-3, optimiser="muon", weight_decay=0.1, label_smoothing=0.2)
 _PAPER_SCHEDULE = Schedule(40, label_smoothing=0.2)
-# Pairs below this are lost in bfloat16's rounding and the sampling noise, and leaving them out halves the time.
 _RESIDUAL = {
     "levels": [256, 96, 32],
     "widths": [64, 160, 320],
-    "depths": [0, 2, 1],
+    "depths": [0, 3, 2],
     "summaries": 2,
     "resolution": 512,
-    "tolerance": 1e-2,
+    "tolerance": 1e-2,  # pairs below this are lost in rounding and sampling noise, and dropping them halves the time
+    "convolution": "narrow",
+    "skipping": 0.1,
 }
 _BEST = ShapePreset(models.ResidualClassifier, _RESIDUAL, _SCHEDULE, _AUGMENTATION, least_unturned_steps=100)
 
@@ -80,16 +81,11 @@ class Classify(ShapeTask):
         self.calibration = Calibration.read(self.folder, model)
         return model, progress
 
-    def draw(self, shapes: Shapes, chosen: np.ndarray, random: np.random.Generator) -> Batch:
-        batch, share = super().draw(shapes, chosen, random), self.config.augmentation.mixed
-        return mixed(batch, share, len(self.config.classes), random) if share else batch
-
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
         return batch.through(model).float()
 
     def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        truth = batch.labels if batch.mixture is None else batch.mixture
-        return nn.functional.cross_entropy(outputs, truth, label_smoothing=self.config.schedule.label_smoothing)
+        return nn.functional.cross_entropy(outputs, batch.labels, label_smoothing=self.config.schedule.label_smoothing)
 
     def tally(self, ballots: np.ndarray, question: Question) -> np.ndarray:
         return ballots.mean(0)
