@@ -7,11 +7,12 @@ from typing import Any
 
 from pcnn_triton import io
 from pcnn_triton.commands import console, processes
-from pcnn_triton.datasets.files import inputs_under
+from pcnn_triton.datasets.files import inputs_under, without_results
 from pcnn_triton.errors import InputError
 from pcnn_triton.training import pictures
 from pcnn_triton.training.prediction import Predictor
-from pcnn_triton.training.task import Report
+from pcnn_triton.training.task import Report, listed
+from pcnn_triton.training.tasks import TASKS
 
 _SHOWN_CLASSES = 3
 _DRAWN_FILES = 16
@@ -31,10 +32,11 @@ def run(
     with processes.joined() as team:
         predictor = Predictor(run, console.choose_device(device or team.device))
         task, is_main = predictor.task, team.rank == 0
-        task.check_prediction(options, Report(console.note) if is_main else Report())
+        once = Report(console.note) if is_main else Report()
+        task.check_prediction(options, once)
         if picture:
             pictures.check_drawable(picture, overwrite)
-        files = [file for path in files for file in _files_at(path, task.result_name)]
+        files = [file for path in files for file in _files_at(path, out, once)]
         targets = _targets(files, out, task.result_name, overwrite)
         team.gather([])  # or one process would find that another's results exist
 
@@ -69,11 +71,18 @@ def run(
     return 0 if len(outcomes) == len(files) else 2
 
 
-def _files_at(path: Path, column: str | None) -> list[Path]:
+def _files_at(path: Path, out: Path | None, report: Report) -> list[Path]:
     if not path.is_dir():
         return [path]
-    if not (files := inputs_under(path, [column] if column else [])):
+    if not (found := inputs_under(path)):
         raise InputError(f"{path}: has no files that end in {' '.join(io.READABLE)}")
+    files = without_results(found, [kind.result_name for kind in TASKS if kind.result_name])
+    if out and path.resolve() in out.resolve().parents:
+        files = [file for file in files if not file.resolve().is_relative_to(out.resolve())]
+    if results := [str(file) for file in sorted(set(found) - set(files))]:
+        report.note(f"Skipping what looks like earlier results: {listed(results)}. Name such a file to predict it.")
+    if not files:
+        raise InputError(f"{path}: all its files are in {out}, where the results go")
     return files
 
 

@@ -36,11 +36,10 @@ def files_under(folder: Path, above: tuple[str, ...] = ()) -> list[Path]:
     return found
 
 
-def inputs_under(folder: Path, results: Sequence[str]) -> list[Path]:
-    """The readable files, but for those of run folders and the `results` that `pcnn predict` left beside others."""
+def inputs_under(folder: Path) -> list[Path]:
+    """The readable files, but for those of run folders."""
     runs = {path.parent for path in folder.rglob("*.safetensors")}
-    files = [file for file in files_under(folder) if is_shape(file.name) and file.parent not in runs]
-    return without_results(files, results)
+    return [file for file in files_under(folder) if is_shape(file.name) and file.parent not in runs]
 
 
 def read_shape(source: DataFile, options: Reading) -> Iterator[tuple[io.PointFile, int]]:

@@ -187,7 +187,8 @@ class Task(ABC):
                 setting = f"no {words}" if before.get(name) is None else f"{words} {before[name]}"
                 raise InputError(
                     f"{self.folder.path} was started with {setting}, and cannot resume with {words} {value}; "
-                    f"--start-from {self.folder.path} trains it further, into another --out"
+                    f"--start-from {self.folder.path} --preset {self.config.preset} trains it further, "
+                    "into another --out"
                 )
 
 

@@ -2,8 +2,11 @@
 
 import json
 
+import numpy as np
 import pytest
 
+from pcnn_triton import io
+from tests.support.compare import ROOT
 from tests.support.folders import launch_two, pcnn
 
 pytestmark = pytest.mark.usefixtures("quick_training")
@@ -43,3 +46,15 @@ def test_a_folder_stands_for_its_files(classified, console, tmp_path):
     found = [entry["file"] for entry in console.json("predict", run, folder)["predictions"]]
     assert sorted(found) == sorted(map(str, folder.iterdir()))
     assert "has no files that end in" in console.refusal("predict", run, tmp_path)
+
+
+def test_a_folder_s_earlier_results_are_skipped_and_named(console, tmp_path):
+    stored = ROOT / "tests" / "runs" / "format2"
+    category = json.loads((stored / "expected.json").read_text())["segment"].get("category")
+    for name in ("a.ply", "a_normals.ply"):
+        io.write(tmp_path / name, np.random.default_rng(0).random((50, 3)))
+    command = "predict", stored / "segment", tmp_path, "--out", tmp_path / "out", "--overwrite"
+    for _ in range(2):
+        entries = console.json(*command, *(("--category", category) if category else ()))["predictions"]
+        assert [entry["file"] for entry in entries] == [str(tmp_path / "a.ply")]
+    assert "a_normals.ply" in console.messages and "a_parts.ply" in console.messages

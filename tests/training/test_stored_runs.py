@@ -1,6 +1,7 @@
 """Run folders of released formats."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -26,7 +27,9 @@ def stored(request, tmp_path):
 def test_stored_runs_still_predict_keep_their_split_and_resume(stored, task, console):
     expected = json.loads((stored / "expected.json").read_text())[task]
     with pytest.warns(UserWarning, match="unfinished"):
-        found = pcnn_triton.Predictor(stored / task, "cpu")(expected["points"], category=expected.get("category"))
+        predictor = pcnn_triton.Predictor(stored / task, "cpu")
+    found = predictor(expected["points"], category=expected.get("category"))
+    assert pickle.loads(pickle.dumps(predictor)).config == predictor.config  # as for a spawned worker
     if task == "classify":
         assert found.probabilities == pytest.approx(expected["probabilities"], abs=1e-4)
     else:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pcnn_triton import io
-from pcnn_triton.datasets.files import files_under, inputs_under
+from pcnn_triton.datasets.files import files_under, inputs_under, without_results
 from pcnn_triton.datasets.listing import SPLIT_NAMES, visible
 from pcnn_triton.errors import InputError
 
@@ -44,7 +44,7 @@ def _semantic_kitti(folder: Path) -> dict[str, list[Path]]:
 
 
 def _by_folder(folder: Path) -> dict[str, list[Path]]:
-    files = inputs_under(folder, [RESULT_NAME])
+    files = without_results(inputs_under(folder), [RESULT_NAME])
     names = {entry.name: SPLIT_NAMES.get(entry.name.lower()) for entry in visible(folder) if entry.is_dir()}
     splits: dict[str | None, list[Path]] = {}
     for file in files:

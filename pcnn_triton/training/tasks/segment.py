@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import warnings
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -100,11 +99,16 @@ class Segment(ShapeTask):
         """Each output's part id."""
         return torch.tensor(sorted({part for parts in self.config.parts for part in parts}))
 
-    @functools.cached_property
-    def _tables_on(self) -> Callable[[torch.device], tuple[Tensor, Tensor]]:
+    def _tables_on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """`ids`, and whether each belongs to each class, `[classes, outputs]`. A step must not upload them again."""
-        belongs = torch.stack([torch.isin(self.ids, torch.tensor(parts).long()) for parts in self.config.parts])
-        return functools.cache(lambda device: (self.ids.to(device), belongs.to(device)))
+        if device not in self._tables:
+            belongs = torch.stack([torch.isin(self.ids, torch.tensor(parts).long()) for parts in self.config.parts])
+            self._tables[device] = self.ids.to(device), belongs.to(device)
+        return self._tables[device]
+
+    @functools.cached_property
+    def _tables(self) -> dict[torch.device, tuple[Tensor, Tensor]]:
+        return {}
 
     def sizes(self) -> tuple[int, ...]:
         return len(self.ids), len(self.config.classes)
