@@ -11,8 +11,8 @@ KEPT = Path(__file__).parent / "results" / "recipes.jsonl"
 COUNTS, RATIOS, UNEVEN_COUNTS = (1024, 768, 512, 384, 256, 128, 64), (1, 10, 100, 1000, 10_000), (512, 256)
 TRIALS = [(count, 1) for count in COUNTS] + [(count, ratio) for count in UNEVEN_COUNTS for ratio in RATIOS[1:]]
 CURVES = {  # each with its colour and line
-    "residual+wide+even+scaled": ("residual, density weights", "C0-"),
-    "residual+wide+even+scaled+unweighted": ("residual, uniform weights", "C0--"),
+    "residual+even+scaled": ("residual, density weights", "C0-"),
+    "residual+even+scaled+unweighted": ("residual, uniform weights", "C0--"),
     "paper+even": ("paper's, density weights", "C1-"),
     "paper+even+unweighted": ("paper's, uniform weights", "C1--"),
     "pointnet+even": ("PointNet", "C2:"),

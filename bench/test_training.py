@@ -26,6 +26,7 @@ def new_trainer(task, preset, folder):
     ("task", "preset"),
     [
         ("classify", "residual"),
+        ("classify", "narrow"),
         ("classify", "paper"),
         ("classify", "pointnet"),
         ("segment", "residual"),

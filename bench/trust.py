@@ -90,14 +90,15 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--modelnet10", type=Path, metavar="FOLDER")
     parser.add_argument("--choice", type=int, default=0, help="the seed that picks ModelNet10's three classes")
-    parser.add_argument("--epochs", type=int, default=10, help="on ModelNet10")
+    parser.add_argument("--epochs", type=int, default=2, help="on ModelNet10")
+    parser.add_argument("--preset", default="residual")
     options = parser.parse_args()
     if options.modelnet10:
         folder = options.out / f"modelnet10-{options.choice}"
         shapes = without_three(folder / "data", options.modelnet10, options.choice)
-        measure(folder, *shapes, epochs=options.epochs, up="y", turn="mirror", stretch=1.2)
+        measure(folder, *shapes, preset=options.preset, epochs=options.epochs, up="y", turn="mirror", stretch=1.2)
     else:
-        measure(options.out / "parts", *generated(options.out / "parts" / "data"))
+        measure(options.out / "parts", *generated(options.out / "parts" / "data"), preset=options.preset)
 
 
 if __name__ == "__main__":

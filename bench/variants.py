@@ -11,7 +11,6 @@ from pcnn_triton.nn import PCNNConv
 from pcnn_triton.training.tasks.classify import Classify
 
 OPTIONS = {
-    "wide": {"convolution": "wide", "depths": [0, 2, 1], "skipping": 0.0},
     "fine": {"depths": [1, 2, 1]},
     "scaled": {"resolution": 1024},  # σ = N^-1/2 at every count, as in the paper
 }
@@ -47,7 +46,7 @@ class Variant(Classify):
 
 
 def _make_depthwise(block):
-    """Two filters for each channel of a narrow bottleneck."""
+    """Two filters for each channel of a bottleneck of the `narrow` preset."""
     narrow, width = block.conv.in_channels, block.squeeze.linear.in_features
     block.conv, block.norm = PCNNConv(narrow, 2 * narrow, groups=narrow, bias=False), RowNorm(2 * narrow)
     block.widen[1] = Pointwise(2 * narrow, width, relu=False)

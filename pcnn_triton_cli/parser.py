@@ -80,7 +80,8 @@ def _train(parser: argparse.ArgumentParser) -> None:
     recipe = parser.add_argument_group("the recipe", "Each default is the preset's.")
     add, add_length = recipe.add_argument, recipe.add_mutually_exclusive_group().add_argument
     about = (
-        "residual (default) or paper; for normals, pyramid (default) or paper; for classify, also uniform or pointnet"
+        "residual (default) or paper; for normals, pyramid (default) or paper; for classify, also narrow, "
+        "uniform or pointnet"
     )
     add("--preset", metavar="NAME", help=about)
     add_length("--minutes", type=number(float, 0.01), metavar="M", help="of wall time to train for (scene: 10)")

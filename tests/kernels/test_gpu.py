@@ -111,7 +111,8 @@ def test_a_scene_is_learned_on_the_gpu_and_labelled_as_on_the_cpu(tmp_path):
 
 @gpu
 @pytest.mark.parametrize(
-    ("task", "preset"), [*product(["classify", "segment"], ["residual", "paper"]), ("classify", "pointnet")]
+    ("task", "preset"),
+    [*product(["classify"], ["residual", "narrow", "paper", "pointnet"]), *product(["segment"], ["residual", "paper"])],
 )
 def test_replayed_training_has_the_bits_of_eager_training(task, preset, tmp_path, monkeypatch):
     pytest.importorskip("accelerate")

@@ -36,13 +36,12 @@ _PAPER_SCHEDULE = Schedule(40, label_smoothing=0.2)
 _RESIDUAL = {
     "levels": [256, 96, 32],
     "widths": [64, 160, 320],
-    "depths": [0, 3, 2],
+    "depths": [0, 2, 1],
     "summaries": 2,
     "resolution": 512,
     "tolerance": 1e-2,  # pairs below this are lost in rounding and sampling noise, and dropping them halves the time
-    "convolution": "narrow",
-    "skipping": 0.1,
 }
+_NARROW = _RESIDUAL | {"depths": [0, 3, 2], "convolution": "narrow", "skipping": 0.1}
 _BEST = ShapePreset(models.ResidualClassifier, _RESIDUAL, _SCHEDULE, _AUGMENTATION, least_unturned_steps=100)
 
 
@@ -56,6 +55,7 @@ class Classify(ShapeTask):
     presets = MappingProxyType(
         {
             "residual": _BEST,
+            "narrow": dataclasses.replace(_BEST, options=_NARROW),
             "paper": ShapePreset(models.Classifier, {"tolerance": 1e-2}, _PAPER_SCHEDULE, _AUGMENTATION),
             "uniform": dataclasses.replace(_BEST, options=_RESIDUAL | {"extension": "uniform"}),
             "pointnet": dataclasses.replace(_BEST, network=models.PointNet, options={}, least_unturned_steps=None),
