@@ -37,7 +37,7 @@ def new_trainer(task, preset, folder):
 def test_step(measure, tmp_path, monkeypatch, task, preset, part):
     if part == "without a CUDA graph":
         if inputs.DEVICE.type == "cpu" or task == "normals":
-            pytest.skip("the whole step has none either")
+            pytest.skip("the whole step has no graph either")
         monkeypatch.setattr("pcnn_triton.backends.can_capture", lambda _: False)
     trainer, config = new_trainer(task, preset, tmp_path)
 
