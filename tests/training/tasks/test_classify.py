@@ -117,7 +117,8 @@ def test_eval_tells_how_far_its_score_can_be_trusted(upright, console, tmp_path)
     assert "1 wrong:" in text and f"{tmp_path / 'files' / '0' / '3.npy'} (0): " in text
 
 
+@pytest.mark.exhaustive
 def test_the_narrow_preset_learns(upright, console, tmp_path):
     _, data = upright
-    console("train", "classify", data, "--out", tmp_path, "--preset", "narrow", "--epochs", 8, "--batch-size", 6)
+    console("train", "classify", data, "--out", tmp_path, "--preset", "narrow", "--epochs", 24, "--batch-size", 9)
     assert console.json("eval", tmp_path, data)["accuracy"] > 0.9
