@@ -90,7 +90,7 @@ def main():
     parser.add_argument("out", type=Path)
     parser.add_argument("--modelnet10", type=Path, metavar="FOLDER")
     parser.add_argument("--choice", type=int, default=0, help="the seed that picks ModelNet10's three classes")
-    parser.add_argument("--epochs", type=int, default=2, help="on ModelNet10")
+    parser.add_argument("--epochs", type=int, default=10, help="on ModelNet10")
     parser.add_argument("--preset", default="residual")
     options = parser.parse_args()
     if options.modelnet10:
