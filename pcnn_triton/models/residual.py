@@ -48,6 +48,11 @@ class Bottleneck(nn.Module):
         self.expand, self.project = Pointwise(width, _EXPANSION * width), Pointwise(_EXPANSION * width, width, False)
         nn.init.constant_(self.project.norm.weight, 0.2)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A block that version 0.2 pickled is wide, and skips nothing."""
+        super().__setstate__({"skipping": 0.0} | state)
+        self._modules.setdefault("widen", nn.Identity())
+
     def forward(self, rows: Tensor, cloud: Cloud) -> Tensor:
         mixed = cloud.layout.pack(self.conv(cloud.layout.unpack(self.squeeze(rows)), cloud))
         rows = self._add(rows, self.widen(self.norm(mixed)), cloud).relu_()

@@ -1,5 +1,7 @@
 """The pieces that the networks share."""
 
+import pickle
+
 import pytest
 import torch
 
@@ -26,3 +28,10 @@ def test_a_whole_shape_skips_a_branch_and_only_in_training():
     assert torch.equal(by_shape.amin(1), by_shape.amax(1))
     assert 0.15 < (by_shape == 0).float().mean() < 0.35 and by_shape.max() == pytest.approx(1 / 0.75)
     assert torch.equal(block.eval()._add(rows, branch, cloud), branch)
+
+
+def test_a_block_pickled_by_version_0_2_gives_the_same_rows():
+    rows, cloud, block = torch.rand(20, 8), Cloud(torch.rand(20, 3), 0.3), Bottleneck(8, Design(3, "density"))
+    expected = block(rows, cloud)
+    del block.widen, block.skipping
+    assert torch.equal(pickle.loads(pickle.dumps(block))(rows, cloud), expected)
